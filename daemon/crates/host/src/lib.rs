@@ -1,0 +1,1 @@
+//! Read-only host facts and the diagnoses drawn from them.

@@ -1,0 +1,1 @@
+//! Rules, contracts and redaction, as pure functions.

@@ -1,0 +1,1 @@
+//! OpenZiti management: the operation table, the client and the audit.

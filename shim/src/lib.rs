@@ -1,0 +1,1 @@
+//! Connects a stdio MCP client to a Hearthgate daemon.
