@@ -1,0 +1,179 @@
+//! The core's side: which network each agent has selected, and which egress answers a call. No I/O of its own.
+
+use std::collections::{BTreeMap, HashMap};
+use std::future::Future;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::address::Address;
+use crate::catalog::{Operation, describe};
+use crate::identity_file::IdentityFile;
+use crate::profile::{EgressSpec, Inventory, Mode, Purpose, check_name, no_such_network};
+use crate::protocol::{Cause, Failure, Reply, Request};
+
+const MAX_OWN_NETWORKS: usize = 32;
+
+/// Carries a request to an egress, starting it if need be.
+pub trait Link {
+    /// `egress` indexes [`Inventory::egresses`]. A request that may have arrived must not be sent again.
+    fn send(&self, egress: usize, request: Request) -> impl Future<Output = Reply> + Send;
+}
+
+#[derive(Default, Clone)]
+struct AgentState {
+    selected: Option<String>,
+    /// Networks that it signed in to with secrets of its own, and their egresses' names.
+    own: BTreeMap<String, String>,
+}
+
+pub struct Networks<L> {
+    inventory: Inventory,
+    link: L,
+    agents: Mutex<HashMap<String, AgentState>>,
+}
+
+impl<L: Link> Networks<L> {
+    pub fn new(inventory: Inventory, link: L) -> Self {
+        Self { inventory, link, agents: Mutex::default() }
+    }
+
+    /// Keeps agents' selections across a reload. One that no longer exists is an error, never another network.
+    pub fn inherit<Old>(&self, old: &Networks<Old>) {
+        let agents = old.agents.lock().clone();
+        *self.agents.lock() = agents;
+    }
+
+    /// Fills in the agent's selected network. Call it before policy, so that rules and the ledger see the network
+    /// that the call will reach, and a later `selectNetwork` cannot turn a held call elsewhere.
+    pub fn bind(&self, agent: &str, operation: &mut Operation) {
+        if operation.network().is_none()
+            && operation.op.arg("network").is_some()
+            && let Some(selected) = self.selected(agent)
+        {
+            operation.args.insert("network".into(), selected.into());
+        }
+    }
+
+    /// Runs an operation that was bound and allowed.
+    pub async fn call(&self, agent: &str, operation: &Operation) -> Reply {
+        match operation.name() {
+            "ziti_describe" => return describe::describe(&operation.args).map_err(|e| Cause::BadArguments.because(e)),
+            "listNetworks" => return Ok(self.list(agent).await),
+            _ => {}
+        }
+        let network = operation.network().ok_or_else(|| self.none_selected(agent))?;
+        let is_login = Mode::ALL.iter().any(|mode| mode.login_tool() == operation.name());
+        let egress = if is_login { self.login_egress(agent, network, operation) } else { self.egress(agent, network) }?;
+        let reply = if operation.name() == "selectNetwork" {
+            json!({ "selected": network, "controller": self.inventory.egresses[egress].controller() })
+        } else {
+            let args = Value::Object(operation.args.clone());
+            self.link
+                .send(egress, Request::Call { agent: agent.into(), operation: operation.name().into(), args })
+                .await?
+        };
+        if is_login || matches!(operation.name(), "selectNetwork" | "completeLogin") {
+            self.agents.lock().entry(agent.into()).or_default().selected = Some(network.into());
+        } else if operation.name() == "logout" {
+            self.agents.lock().entry(agent.into()).or_default().own.remove(network);
+        }
+        Ok(reply)
+    }
+
+    fn selected(&self, agent: &str) -> Option<String> {
+        let selected = self.agents.lock().get(agent).and_then(|state| state.selected.clone());
+        selected.or_else(|| self.inventory.default.clone())
+    }
+
+    /// The networks that this agent can name, with their egresses.
+    fn visible(&self, agent: &str) -> Vec<(String, usize)> {
+        let agents = self.agents.lock();
+        let own = agents.get(agent).into_iter().flat_map(|state| &state.own);
+        let specs = || self.inventory.egresses.iter().enumerate();
+        let saved = specs().filter(|(_, spec)| spec.folder().is_some()).map(|(index, spec)| (spec.name.clone(), index));
+        let own =
+            own.filter_map(|(name, egress)| Some((name.clone(), specs().find(|(_, spec)| spec.name == *egress)?.0)));
+        own.chain(saved).collect()
+    }
+
+    fn names(&self, agent: &str) -> Vec<String> {
+        self.visible(agent).into_iter().map(|(name, _)| name).collect()
+    }
+
+    fn egress(&self, agent: &str, network: &str) -> Result<usize, Failure> {
+        if let Some((_, reason)) = self.inventory.unusable.iter().find(|(name, _)| name == network) {
+            return Err(Cause::Profile.because(reason));
+        }
+        let found = self.visible(agent).into_iter().find(|(name, _)| name == network);
+        found.map(|(_, egress)| egress).ok_or_else(|| no_such_network(network, &self.names(agent)))
+    }
+
+    fn none_selected(&self, agent: &str) -> Failure {
+        Cause::Profile.because(match &self.names(agent)[..] {
+            [] => "no OpenZiti network is set up. The owner adds one with `hearthgate ziti init`".into(),
+            names => format!("no network is selected: give `network`, one of {}", names.join(", ")),
+        })
+    }
+
+    /// A saved network's own egress, or else the one for the listed controller that the call names.
+    fn login_egress(&self, agent: &str, network: &str, operation: &Operation) -> Result<usize, Failure> {
+        let specs = &self.inventory.egresses;
+        let is_saved = specs.iter().any(|spec| spec.folder().is_some() && spec.name == network)
+            || self.inventory.unusable.iter().any(|(name, _)| name == network);
+        if is_saved {
+            return self.egress(agent, network);
+        }
+        let Some(controller) = named_controller(operation)? else { return self.egress(agent, network) };
+        check_name(network)?;
+        let listed =
+            |spec: &EgressSpec| matches!(&spec.purpose, Purpose::ModelLogins(login) if login.controller == controller);
+        let egress = specs.iter().position(listed).ok_or_else(|| not_listed(&controller))?;
+        let mut agents = self.agents.lock();
+        let own = &mut agents.entry(agent.into()).or_default().own;
+        if own.len() >= MAX_OWN_NETWORKS && !own.contains_key(network) {
+            return Err(Cause::Busy.because(format!("an agent may hold {MAX_OWN_NETWORKS} networks; log out of one")));
+        }
+        own.insert(network.into(), specs[egress].name.clone());
+        Ok(egress)
+    }
+
+    async fn list(&self, agent: &str) -> Value {
+        let describe = |(name, egress): (String, usize)| async move {
+            let request = Request::Status { agent: agent.into(), network: name.clone() };
+            let mut row = json!({ "network": name, "controller": self.inventory.egresses[egress].controller() });
+            match self.link.send(egress, request).await {
+                Ok(Value::Object(status)) => status.into_iter().for_each(|(key, value)| row[key] = value),
+                Ok(_) => {}
+                Err(failure) => row["error"] = failure.message.into(),
+            }
+            row
+        };
+        let mut networks = join_all(self.visible(agent).into_iter().map(describe)).await;
+        networks
+            .extend(self.inventory.unusable.iter().map(|(name, reason)| json!({ "network": name, "error": reason })));
+        let mut reply = json!({ "selected": self.selected(agent), "networks": networks });
+        if self.inventory.is_empty() {
+            reply["note"] = self.none_selected(agent).message.into();
+        }
+        reply
+    }
+}
+
+/// The controller that a login call names, by itself or inside an identity.
+pub(crate) fn named_controller(login: &Operation) -> Result<Option<Address>, Failure> {
+    let named = match login.text("identityJson") {
+        Some(identity) => Some(IdentityFile::parse(identity).map(|identity| identity.controller)),
+        None => login.text("controller").map(str::parse),
+    };
+    named.transpose().map_err(|error| Cause::BadArguments.because(error))
+}
+
+pub(crate) fn not_listed(controller: &Address) -> Failure {
+    Cause::NotListed.because(format!(
+        "nothing was sent: sign-in details may not pass through the model to {controller}. The owner can save a profile \
+         with `hearthgate ziti init`, after which a login needs only `network`, or list the controller under \
+         [[ziti.model_logins]]"
+    ))
+}
