@@ -1,0 +1,251 @@
+//! The host's mounts, and paths resolved without touching one that might hang.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use super::kernel;
+use crate::facts::ReadOnly;
+
+/// Filesystems that hold files on this machine, and so answer unless a disk is dying.
+const LOCAL: [&str; 19] = [
+    "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "vfat", "exfat", "ntfs", "ntfs3", "jfs",
+    "reiserfs", "hfsplus", "ubifs", "tmpfs", "overlay", "rootfs",
+];
+/// Images, which are full and read-only by nature.
+const IMAGES: [&str; 5] = ["squashfs", "erofs", "iso9660", "udf", "cramfs"];
+const PSEUDO: [&str; 26] = [
+    "proc",
+    "sysfs",
+    "cgroup",
+    "cgroup2",
+    "devtmpfs",
+    "devpts",
+    "mqueue",
+    "hugetlbfs",
+    "debugfs",
+    "tracefs",
+    "securityfs",
+    "pstore",
+    "bpf",
+    "configfs",
+    "fusectl",
+    "binfmt_misc",
+    "autofs",
+    "efivarfs",
+    "nsfs",
+    "ramfs",
+    "rpc_pipefs",
+    "nfsd",
+    "selinuxfs",
+    "fuse.lxcfs",
+    "fuse.portal",
+    "fuse.gvfsd-fuse",
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Mount {
+    id: String,
+    parent: String,
+    pub device: String,
+    pub root: String,
+    pub point: String,
+    pub fs_type: String,
+    pub source: String,
+    mount_read_only: bool,
+    superblock_read_only: bool,
+    /// The host has it, and our own mount namespace does not.
+    pub hidden: bool,
+}
+
+impl Mount {
+    /// Asking it may block for ever, or set off an automount.
+    pub fn may_hang(&self) -> bool {
+        let kind = self.fs_type.as_str();
+        kind == "autofs" || !(LOCAL.contains(&kind) || IMAGES.contains(&kind) || PSEUDO.contains(&kind))
+    }
+
+    /// Whether its owner would call it a disk.
+    pub fn is_storage(&self) -> bool {
+        let kind = self.fs_type.as_str();
+        let plumbing = ["/proc", "/sys", "/dev", "/run/credentials", "/run/systemd", "/run/snapd"];
+        self.point == "/"
+            || self.point == "/dev/shm"
+            || !(PSEUDO.contains(&kind)
+                || IMAGES.contains(&kind)
+                || (kind.contains("overlay") && self.point.ends_with("/merged"))
+                || self.point.contains("/docker/rootfs/")
+                || kind == "fuse.snapfuse"
+                || plumbing.iter().any(|folder| Path::new(&self.point).starts_with(folder)))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct FstabEntry {
+    pub source: String,
+    pub point: String,
+    pub fs_type: String,
+    read_only: bool,
+    at_boot: bool,
+}
+
+pub struct MountTable {
+    /// The mounts that can be reached by their path.
+    pub mounts: Vec<Mount>,
+    fstab: Vec<FstabEntry>,
+}
+
+impl MountTable {
+    pub fn read() -> Result<Self, String> {
+        let own = kernel::require("/proc/self/mountinfo")?;
+        let init = kernel::read("/proc/1/mountinfo").unwrap_or_default();
+        Ok(Self::parse(&own, &init, &kernel::read("/etc/fstab").unwrap_or_default()))
+    }
+
+    /// A unit's sandbox adds mounts, covers others and makes them read-only, so PID 1's table corrects our own.
+    pub fn parse(own: &str, init: &str, fstab: &str) -> Self {
+        let mut mounts = reachable(own);
+        let of_init = if own == init { Vec::new() } else { reachable(init) };
+        let same = |a: &Mount, b: &Mount| (&a.point, &a.device, &a.root) == (&b.point, &b.device, &b.root);
+        if of_init.iter().any(|theirs| theirs.point == "/" && mounts.iter().any(|ours| same(ours, theirs))) {
+            let own = std::mem::replace(&mut mounts, of_init);
+            for mount in &mut mounts {
+                mount.hidden = !own.iter().any(|ours| same(ours, mount));
+            }
+            for ours in own {
+                let known = mounts.iter().any(|theirs| theirs.device == ours.device || theirs.point == ours.point);
+                if !known && !ours.mount_read_only {
+                    mounts.push(ours);
+                }
+            }
+        }
+        Self { mounts, fstab: fstab.lines().filter_map(fstab_entry).collect() }
+    }
+
+    pub fn holding(&self, path: &Path) -> Option<&Mount> {
+        self.mounts.iter().filter(|mount| path.starts_with(&mount.point)).max_by_key(|mount| mount.point.len())
+    }
+
+    /// The outermost mount on the way to `path` that may hang. An automount point that is not mounted counts.
+    pub fn hazard(&self, path: &Path) -> Option<&Mount> {
+        let hazards = self.mounts.iter().filter(|mount| mount.point != "/" && mount.may_hang());
+        hazards.filter(|mount| path.starts_with(&mount.point)).min_by_key(|mount| mount.point.len())
+    }
+
+    /// The mount points directly inside `mount`.
+    pub fn inside(&self, mount: &Mount) -> Vec<String> {
+        let is_child = |other: &&Mount| {
+            let point = Path::new(&other.point);
+            point.starts_with(&mount.point) && point.parent().and_then(|parent| self.holding(parent)) == Some(mount)
+        };
+        self.mounts.iter().filter(is_child).map(|other| other.point.clone()).collect()
+    }
+
+    /// Resolves links as far as the first mount that may hang, and takes the rest of the path as it is spelled.
+    pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let parts = |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect();
+        let (mut resolved, mut rest, mut links): (_, Vec<PathBuf>, _) = (PathBuf::from("/"), parts(path), 0);
+        while let Some(part) = rest.pop() {
+            if part.components().eq([Component::ParentDir]) {
+                resolved.pop();
+                continue;
+            }
+            resolved.extend(part.components().filter(|component| *component != Component::CurDir));
+            if self.hazard(&resolved).is_some() || self.holding(&resolved).is_some_and(|mount| mount.hidden) {
+                continue;
+            }
+            match std::fs::read_link(&resolved) {
+                Ok(_) if links == 40 => return Err(rustix::io::Errno::LOOP.into()),
+                Ok(target) => {
+                    links += 1;
+                    resolved.pop();
+                    rest.extend(parts(&target));
+                }
+                Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::PermissionDenied) => {
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(resolved)
+    }
+
+    pub fn read_only(&self, mount: &Mount) -> Option<ReadOnly> {
+        let declared = self.fstab.iter().find(|entry| entry.point == mount.point);
+        let writable_type = LOCAL.contains(&mount.fs_type.as_str());
+        match (mount.mount_read_only, mount.superblock_read_only, declared) {
+            (false, false, _) => None,
+            (_, _, Some(FstabEntry { read_only: true, .. })) => Some(ReadOnly::ByDesign),
+            _ if IMAGES.contains(&mount.fs_type.as_str()) => Some(ReadOnly::ByDesign),
+            (false, true, _) => Some(ReadOnly::AfterErrors),
+            (true, true, Some(_)) => Some(ReadOnly::AgainstFstab),
+            (true, true, None) if writable_type && mount.is_storage() => Some(ReadOnly::Unexplained),
+            _ => Some(ReadOnly::ByDesign),
+        }
+    }
+
+    /// What /etc/fstab mounts at boot and is not mounted now.
+    pub fn missing(&self) -> impl Iterator<Item = &FstabEntry> {
+        let is_mounted = |point: &Path| self.mounts.iter().any(|mount| Path::new(&mount.point) == point);
+        self.fstab.iter().filter(move |entry| {
+            let point = Path::new(&entry.point);
+            entry.at_boot && !is_mounted(point) && !self.resolve(point).is_ok_and(|real| is_mounted(&real))
+        })
+    }
+}
+
+/// Leaves out a mount that another is stacked on, or that a later mount on a folder above it covers.
+fn reachable(mountinfo: &str) -> Vec<Mount> {
+    let all: Vec<Mount> = mountinfo.lines().filter_map(mount_entry).collect();
+    let by_id: HashMap<&str, &Mount> = all.iter().map(|mount| (mount.id.as_str(), mount)).collect();
+    let at: HashMap<(&str, &str), &Mount> = all.iter().map(|m| ((m.parent.as_str(), m.point.as_str()), m)).collect();
+    let is_covered = |mount: &Mount| {
+        let mut above = Path::new(&mount.point).ancestors().skip(1).filter_map(Path::to_str);
+        above.any(|folder| at.get(&(mount.parent.as_str(), folder)).is_some_and(|cover| cover.id != mount.parent))
+    };
+    let is_reachable = |mount: &&Mount| {
+        let lineage = std::iter::successors(Some(*mount), |mount| by_id.get(mount.parent.as_str()).copied());
+        at.get(&(mount.id.as_str(), mount.point.as_str())).is_none_or(|top| top.id == mount.id)
+            && !lineage.take(64).any(is_covered)
+    };
+    all.iter().filter(is_reachable).cloned().collect()
+}
+
+fn mount_entry(line: &str) -> Option<Mount> {
+    let (head, tail) = line.split_once(" - ")?;
+    let (mut head, mut tail) = (head.split(' '), tail.split(' '));
+    let is_read_only = |options: &str| options.split(',').any(|option| matches!(option, "ro" | "emergency_ro"));
+    Some(Mount {
+        id: head.next()?.into(),
+        parent: head.next()?.into(),
+        device: head.next()?.into(),
+        root: unescape(head.next()?),
+        point: unescape(head.next()?),
+        mount_read_only: is_read_only(head.next()?),
+        fs_type: tail.next()?.into(),
+        source: unescape(tail.next()?),
+        superblock_read_only: is_read_only(tail.next()?),
+        hidden: false,
+    })
+}
+
+fn fstab_entry(line: &str) -> Option<FstabEntry> {
+    let mut fields = line.split_ascii_whitespace();
+    let source = fields.next().filter(|source| !source.starts_with('#'))?;
+    let point = fields.next().filter(|point| point.starts_with('/'))?;
+    let (fs_type, options) = (fields.next()?, fields.next().unwrap_or_default());
+    let has = |wanted: &str| options.split(',').any(|option| option == wanted);
+    Some(FstabEntry {
+        source: unescape(source),
+        point: crate::allow::normalise(Path::new(&unescape(point))).display().to_string(),
+        fs_type: fs_type.into(),
+        read_only: has("ro"),
+        at_boot: !has("noauto") && !has("x-systemd.automount") && fs_type != "swap" && !PSEUDO.contains(&fs_type),
+    })
+}
+
+fn unescape(field: &str) -> String {
+    if !field.contains('\\') {
+        return field.to_owned();
+    }
+    field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+}

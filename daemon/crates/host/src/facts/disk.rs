@@ -1,0 +1,87 @@
+//! Filesystems and what fills them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Flag;
+use crate::text::percent;
+
+records! {
+    pub struct Filesystem {
+        pub mount: String,
+        pub source: String,
+        pub fs_type: String,
+        /// The path that was asked about, with its links resolved, where that is not the mount point.
+        pub path: Option<String>,
+        pub usage: Option<Capacity>,
+        /// Why there is no usage.
+        pub unreadable: Option<Unreadable>,
+        pub read_only: Option<ReadOnly>,
+        /// Only one folder of the filesystem is mounted here, so its files need not add up to its usage.
+        pub subtree: Flag,
+        /// Mount points inside this one. Each may cover files.
+        pub submounts: Vec<String>,
+    }
+
+    pub struct Capacity {
+        pub total_bytes: u64,
+        pub used_bytes: u64,
+        pub available_bytes: u64,
+        pub used_percent: u8,
+        /// Zero where the filesystem makes inodes on demand.
+        pub inodes_total: u64,
+        pub inodes_used: u64,
+        pub inodes_used_percent: u8,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unreadable {
+    Hung,
+    /// The mount answers with this error, as a stale NFS handle or a crashed FUSE server does.
+    Broken(String),
+    /// Listed in /etc/fstab to be mounted at boot, and absent.
+    NotMounted,
+    /// An automount point that nothing is using. Asking would mount it.
+    Idle,
+    Denied,
+    /// Our own mount namespace covers it.
+    HiddenFromUs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReadOnly {
+    /// By its type, by /etc/fstab, or as a read-only view of a writable filesystem.
+    ByDesign,
+    /// The filesystem turned read-only beneath a writable mount, as the kernel makes it do after errors.
+    AfterErrors,
+    AgainstFstab,
+    /// Nothing says whether that is meant.
+    Unexplained,
+}
+
+impl Capacity {
+    pub(crate) fn of(path: &std::path::Path) -> rustix::io::Result<Self> {
+        let stat = rustix::fs::statvfs(path)?;
+        let size = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
+        let (used_bytes, available_bytes) = (size(stat.f_blocks.saturating_sub(stat.f_bfree)), size(stat.f_bavail));
+        let inodes_used = stat.f_files.saturating_sub(stat.f_ffree);
+        Ok(Self {
+            total_bytes: size(stat.f_blocks),
+            used_bytes,
+            available_bytes,
+            used_percent: percent(used_bytes, used_bytes.saturating_add(available_bytes)),
+            inodes_total: stat.f_files,
+            inodes_used,
+            inodes_used_percent: percent(inodes_used, stat.f_files),
+        })
+    }
+}
+
+impl Filesystem {
+    /// The allowed folder: the path that was asked about, or else the mount point.
+    pub fn folder(&self) -> &str {
+        self.path.as_deref().unwrap_or(&self.mount)
+    }
+}

@@ -1,0 +1,114 @@
+//! Makes log lines safe to cut and to select from.
+//!
+//! The gateway redacts every reply, but it sees only what is left after a tail, a search or a cut. A secret must not
+//! lose, in one of those, the context by which it is recognised.
+
+const MASK: &str = "[REDACTED]";
+const LONGEST_LINE: usize = 1000;
+
+/// One line of a log as text: without colour codes, and cut short only after it is redacted.
+pub fn line(raw: &[u8]) -> String {
+    let text = String::from_utf8_lossy(raw);
+    let text = text.trim_end_matches(['\r', '\n']);
+    let mut text = if text.contains('\x1b') { without_colours(text) } else { text.to_owned() };
+    if text.len() > LONGEST_LINE {
+        text = redact(&text);
+    }
+    if text.len() > LONGEST_LINE {
+        let cut = text.floor_char_boundary(LONGEST_LINE);
+        let left_out = text.len() - cut;
+        text.replace_range(cut.., &format!(" [{left_out} more bytes]"));
+    }
+    text
+}
+
+pub fn redact(text: &str) -> String {
+    text[..text.floor_char_boundary(LONGEST_LINE)].rsplit_once(' ').map_or("", |(head, _)| head).to_owned()
+}
+
+fn without_colours(text: &str) -> String {
+    let mut parts = text.split("\x1b[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?');
+        plain.push_str(rest.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(rest));
+    }
+    plain
+}
+
+/// Masks the body of a private key in consecutive lines, even when its first or last line is not among them.
+pub fn mask_keys<'a>(lines: impl IntoIterator<Item = &'a mut String>) {
+    let mut inside = false;
+    let mut previous: Option<&mut String> = None;
+    for line in lines {
+        if line.contains("PRIVATE KEY") && line.contains("-----") {
+            inside = line.contains("-----BEGIN") && !line.contains("-----END");
+            if let Some(before) = previous.as_deref_mut().filter(|_| !line.contains("-----BEGIN")) {
+                mask_base64(before, 1);
+            }
+            // A marker without its partner would make the gateway's redactor withhold the rest of the log.
+            let marker = line.find("-----").unwrap_or_default();
+            let start = line[..marker].trim_end_matches(is_base64).len();
+            line.replace_range(start.., "[REDACTED private key]");
+        } else {
+            mask_base64(line, if inside { 16 } else { 60 });
+        }
+        previous = Some(line);
+    }
+}
+
+fn is_base64(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '+' | '/' | '=')
+}
+
+/// Masks the run of base64 that ends `line`, if it has at least `shortest` characters and is no path or hex digest.
+fn mask_base64(line: &mut String, shortest: usize) {
+    let body = line.trim_end_matches(['"', '\'', ',', '}', ' ']);
+    let body = body.strip_suffix("\\n").unwrap_or(body);
+    let start = body.trim_end_matches(is_base64).len();
+    let run = &body[start..];
+    let capitals = || run.bytes().filter(u8::is_ascii_uppercase).count();
+    if run.len() >= shortest && (shortest == 1 || capitals() * 6 >= run.len()) {
+        line.replace_range(start..body.len(), MASK);
+    }
+}
+
+/// Whether a setting of this name is likely to hold a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let points_elsewhere = ["file", "path", "dir"].iter().any(|ending| name.ends_with(ending));
+    let words = ["pass", "pwd", "secret", "token", "key", "credential", "auth", "salt", "dsn", "webhook", "cookie"];
+    name != "pwd" && !points_elsewhere && words.iter().any(|word| name.contains(word))
+}
+
+/// The secrets that a unit or container was started with. No pattern can recognise one that it prints bare.
+#[derive(Default)]
+pub struct KnownSecrets(Vec<String>);
+
+impl KnownSecrets {
+    /// Takes them from `NAME=value`, `--name=value` and `--name value`.
+    pub fn among<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut secrets = Vec::new();
+        let mut flag = "";
+        for word in words {
+            let (name, value) = word.split_once('=').unwrap_or((flag, word));
+            if is_secret_name(name) && !name.contains(' ') && value.len() >= 6 && !value.starts_with(['-', '/']) {
+                secrets.extend(value.lines().filter(|part| part.len() >= 6).map(str::to_owned));
+            }
+            flag = if word.starts_with('-') && !word.contains('=') { word } else { "" };
+        }
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self(secrets)
+    }
+
+    /// [`line`], with these secrets masked first.
+    pub fn line(&self, raw: &[u8]) -> String {
+        let mut text = String::from_utf8_lossy(raw);
+        for secret in &self.0 {
+            if text.contains(secret) {
+                text = text.replace(secret, MASK).into();
+            }
+        }
+        line(text.as_bytes())
+    }
+}

@@ -1,0 +1,124 @@
+//! Everything that may be asked of the three fact-gathering roles, and what they answer.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::facts::*;
+
+/// The way to the facts. `Err` means that the role could not be reached.
+pub trait Sources: Sync {
+    fn collector(&self, query: CollectorQuery) -> impl Future<Output = Result<CollectorFacts, String>> + Send;
+    fn probe(&self, query: ProbeQuery) -> impl Future<Output = Result<ProbeFacts, String>> + Send;
+    fn containers(&self, query: ContainersQuery) -> impl Future<Output = Result<ContainersFacts, String>> + Send;
+    fn gateway(&self) -> impl Future<Output = GatewayHealth> + Send;
+}
+
+/// Puts a question to a role, and gives a future of the facts of the same name or of why there are none.
+macro_rules! ask {
+    ($sources:ident.collector, $($question:tt)*) => { ask!(@ $sources.collector, CollectorQuery, CollectorFacts, $($question)*) };
+    ($sources:ident.probe, $($question:tt)*) => { ask!(@ $sources.probe, ProbeQuery, ProbeFacts, $($question)*) };
+    ($sources:ident.containers, $($question:tt)*) => { ask!(@ $sources.containers, ContainersQuery, ContainersFacts, $($question)*) };
+    (@ $sources:ident.$role:ident, $query:ident, $facts:ident, $name:ident $($details:tt)?) => {
+        futures_util::FutureExt::map($sources.$role($crate::$query::$name $($details)?), |answer| match answer {
+            Ok($crate::$facts::$name(facts)) => facts,
+            Err(reason) => Err(reason),
+            #[allow(unreachable_patterns)]
+            Ok(_) => Err(concat!("the ", stringify!($role), " role answered another question").to_owned()),
+        })
+    };
+}
+
+/// Facts, or why they could not be had.
+type Found<T> = Result<T, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CollectorQuery {
+    Uptime,
+    Memory,
+    /// The filesystem that holds `path`, or every allowed one.
+    Filesystems {
+        path: Option<String>,
+    },
+    /// The end of the file at this position in `logs`.
+    Tail {
+        log: usize,
+        lines: usize,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CollectorFacts {
+    Uptime(Found<Uptime>),
+    Memory(Found<Memory>),
+    Filesystems(Found<Vec<Filesystem>>),
+    Tail(Found<Tail>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ProbeQuery {
+    /// For a mount that the collector may not reach.
+    Capacity { path: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ProbeFacts {
+    Capacity(Found<Capacity>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ContainersQuery {
+    List,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ContainersFacts {
+    List(Found<()>),
+}
+
+/// What a role needs under Landlock. Only paths that exist are listed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// Files and folders to read and list.
+    pub read: Vec<PathBuf>,
+    /// Programs and the folders of their libraries, to read and execute.
+    pub execute: Vec<PathBuf>,
+    /// Device files to open for reading, writing and `ioctl`.
+    pub devices: Vec<PathBuf>,
+    /// Folders with Unix sockets to connect to. A socket is made anew when its server restarts; its folder stays.
+    pub sockets: Vec<PathBuf>,
+}
+
+/// What is really in force in the gateway, for `health`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GatewayHealth {
+    pub version: String,
+    pub roles: Vec<RoleHealth>,
+    pub upstreams: Vec<UpstreamHealth>,
+    pub ledger: LedgerHealth,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RoleHealth {
+    pub name: String,
+    pub pid: u32,
+    pub uid: u32,
+    /// `None` when Landlock is not in force.
+    pub landlock_abi: Option<u32>,
+    pub seccomp: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct UpstreamHealth {
+    pub name: String,
+    pub state: String,
+    pub jailed: bool,
+    pub fault: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LedgerHealth {
+    /// Such as "recording".
+    pub state: String,
+    pub fault: Option<String>,
+}

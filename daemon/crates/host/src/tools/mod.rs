@@ -1,0 +1,141 @@
+//! The host tools: their arguments, and the way from a call to its reply.
+
+mod logs;
+mod specs;
+mod system;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+pub use specs::{ToolSpec, tools};
+
+use crate::text::Page;
+use crate::{HostConfig, Sources};
+
+/// What a tool answers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    /// An object that fits the tool's output schema, with `ok` first.
+    pub structured: Value,
+    /// The same for a person, with control characters escaped.
+    pub text: String,
+    /// The question was answered. A host full of problems is still `ok`.
+    pub ok: bool,
+    /// Set when an allow list refused the call.
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Refusal {
+    /// The allow list, such as `host.logs`.
+    pub rule_id: &'static str,
+    pub argument: &'static str,
+    pub reason: String,
+    /// What the owner can change.
+    pub remedy: String,
+}
+
+/// The tool is unknown, or its arguments do not fit its schema.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadArguments(pub String);
+
+/// Runs the host tool `name`. All I/O is done by `sources`.
+pub async fn call(
+    name: &str,
+    arguments: &Map<String, Value>,
+    config: &HostConfig,
+    sources: &impl Sources,
+) -> Result<Reply, BadArguments> {
+    let none = || parse::<NoArguments>(arguments).map(drop);
+    let outcome = match name {
+        "health" => system::health(none()?, config, sources).await,
+        "uptime" => system::uptime(none()?, sources).await,
+        "memory" => system::memory(none()?, sources).await,
+        "disk_usage" => system::disk_usage(parse(arguments)?, config, sources).await,
+        "tail_logs" => logs::tail_logs(parse(arguments)?, config, sources).await,
+        _ => return Err(BadArguments(format!("there is no host tool named {name:?}"))),
+    };
+    match outcome {
+        Ok(reply) => Ok(reply),
+        Err(Stop::Bad(error)) => Err(error),
+        Err(Stop::Refused(refusal)) => Ok(Reply::refused(refusal)),
+        Err(Stop::Unchecked(reason)) => Ok(Reply::failed(&format!("could not check: {reason}"))),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoArguments {}
+
+fn parse<T: DeserializeOwned>(arguments: &Map<String, Value>) -> Result<T, BadArguments> {
+    // Through text, because only that reader says what is wrong with a number.
+    let text = serde_json::to_string(arguments).unwrap_or_default();
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)).map_err(|error| {
+        let message = error.to_string();
+        BadArguments(crate::scrub::line(message.rsplit_once(" at line ").map_or(&*message, |(m, _)| m).as_bytes()))
+    })
+}
+
+/// Why a tool has no answer.
+enum Stop {
+    Bad(BadArguments),
+    Refused(Refusal),
+    Unchecked(String),
+}
+
+type Outcome = Result<Reply, Stop>;
+
+impl From<String> for Stop {
+    fn from(reason: String) -> Self {
+        Self::Unchecked(reason)
+    }
+}
+
+impl Stop {
+    fn bad(message: impl Into<String>) -> Self {
+        Self::Bad(BadArguments(message.into()))
+    }
+
+    /// The same words whatever was asked for, so that they say nothing about what exists.
+    fn unlisted(rule_id: &'static str, argument: &'static str, what: &str, listed: Vec<String>) -> Self {
+        let key = rule_id.trim_start_matches("host.");
+        let listed = if listed.is_empty() { "nothing".into() } else { crate::text::some_of(listed, 20) };
+        Self::Refused(Refusal {
+            rule_id,
+            argument,
+            reason: format!("{what} is not allowlisted"),
+            remedy: format!("the owner can add it to `{key}` under [host] in the config, which now lists {listed}"),
+        })
+    }
+}
+
+/// A path argument. Only its spelling is judged.
+fn absolute(path: &str) -> Result<(), Stop> {
+    if path.starts_with('/') && path.len() <= 4096 && !path.contains('\0') {
+        return Ok(());
+    }
+    Err(Stop::bad("path: expected an absolute path, such as /srv/data"))
+}
+
+impl Reply {
+    fn new(ok: bool, fields: impl Serialize, page: &mut Page) -> Self {
+        let mut structured = Map::from_iter([("ok".to_owned(), ok.into())]);
+        if let Ok(Value::Object(fields)) = serde_json::to_value(fields) {
+            structured.extend(fields);
+        }
+        Self { structured: structured.into(), text: page.finish(), ok, refusal: None }
+    }
+
+    fn failed(error: &str) -> Self {
+        Self::new(false, json!({"error": error}), Page::default().line(error))
+    }
+
+    fn refused(refusal: Refusal) -> Self {
+        let Refusal { rule_id, argument, reason, remedy } = &refusal;
+        let fields = json!({"error": reason, "rule_id": rule_id, "argument": argument, "remedy": remedy});
+        let line = format!("Refused by {rule_id} (argument `{argument}`): {reason}; {remedy}.");
+        Self { refusal: Some(refusal.clone()), ..Self::new(false, fields, Page::default().line(line)) }
+    }
+}
