@@ -1,0 +1,4 @@
+#![expect(clippy::unwrap_used, clippy::panic, reason = "the helpers of tests fail by panicking")]
+
+mod service;
+mod support;
