@@ -110,7 +110,7 @@ impl<'a> Link<'a> {
     pub fn from_line(line: &'a mut [u8]) -> Option<Self> {
         let rest = line.strip_prefix(b"{\"seq\":")?;
         let (digits, rest) = rest.split_at(memchr::memchr(b',', rest)?);
-        let seq = str::from_utf8(digits).ok()?.parse().ok()?;
+        let seq = str::from_utf8(digits).ok().filter(|digits| !digits.starts_with(['0', '+']))?.parse().ok()?;
         let hash_at = line.len() - rest.strip_prefix(b",\"hash\":\"")?.len();
         let body_at = hash_at + NO_HASH.len() + 1;
         if line.get(body_at - 1..=body_at)? != b"\"," {

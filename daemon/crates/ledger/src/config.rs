@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::fmt::friendly::{Designator, SpanPrinter};
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::HashAlgorithm;
 
@@ -15,7 +16,7 @@ pub struct LedgerConfig {
     /// Counts only when the ledger is made.
     pub hash: HashAlgorithm,
     /// Rows older than this are pruned. Without it, nothing is.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "retention")]
     pub retention: Option<Period>,
     /// The longest that a row goes without a signed checkpoint over it.
     pub checkpoint_interval: Period,
@@ -25,6 +26,16 @@ impl Default for LedgerConfig {
     fn default() -> Self {
         Self { hash: HashAlgorithm::default(), retention: None, checkpoint_interval: Period(Duration::from_secs(60)) }
     }
+}
+
+/// Read as minutes, a retention of "6m" would delete months of rows.
+fn retention<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Period>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(None) };
+    let is_ambiguous = |number: &str| number.trim().parse::<f64>().is_ok();
+    if text.trim().strip_suffix(['m', 'M']).is_some_and(is_ambiguous) {
+        return Err(de::Error::custom(format!("{text:?} could mean minutes or months; write \"min\" or \"months\"")));
+    }
+    text.parse().map(Some).map_err(de::Error::custom)
 }
 
 /// A positive length of time, written with its unit: `30s`, `12h`, `90 days`, `1 year`.
@@ -47,12 +58,7 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let invalid = || format!("{text:?} is not a length of time; write one such as \"30s\", \"12h\" or \"90d\"");
-        let text = text.trim();
-        // Read as minutes, a retention of "6M" would delete months of rows.
-        if text.ends_with('M') {
-            return Err(format!("{text:?} could mean minutes or months; write \"min\" or \"months\""));
-        }
-        let span: Span = text.to_lowercase().parse().map_err(|_| invalid())?;
+        let span: Span = text.trim().to_lowercase().parse().map_err(|_| invalid())?;
         // Counted from the start of a leap year, months and years come out at their longest.
         let length = span.to_duration(SpanRelativeTo::from(jiff::civil::date(2000, 1, 1))).map_err(|_| invalid())?;
         Duration::try_from(length).ok().filter(|length| !length.is_zero()).map(Self).ok_or_else(invalid)
@@ -69,7 +75,8 @@ impl TryFrom<String> for Period {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#}", SignedDuration::try_from(self.0).unwrap_or(SignedDuration::MAX))
+        let length = SignedDuration::try_from(self.0).unwrap_or(SignedDuration::MAX);
+        f.write_str(&SpanPrinter::new().designator(Designator::Verbose).duration_to_string(&length))
     }
 }
 

@@ -27,7 +27,7 @@ impl Ledger {
 
     /// Opens the ledger to change tokens or pins, making it first if there is none.
     pub async fn open_to_write(state_dir: &Path, config: &LedgerConfig) -> Result<Self> {
-        Store::write_or_create(&Folder::new(state_dir), config.hash).await.map(Self)
+        Store::write_or_create(&Folder::new(state_dir), config.hash, None).await.map(Self)
     }
 
     /// Lets SQLite tidy up its files, which dropping the ledger does not wait for.

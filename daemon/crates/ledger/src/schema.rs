@@ -65,10 +65,11 @@ pub(crate) async fn stranger(db: &mut SqliteConnection) -> Result<Option<String>
     Ok(odd.or_else(|| expected.iter().find(|object| !found.contains(object))).map(|(name, _)| name.clone()))
 }
 
-/// Makes the key, the database with its first row, and a checkpoint over it. The caller holds the folder's lock.
+/// Makes the key, the database with its first row, and a checkpoint over it, and returns that row.
+/// The caller holds the folder's lock.
 ///
 /// The database is built under another name, so `ledger.db` is never half made, even on a full disk.
-pub(crate) async fn create(folder: &Folder, hash: HashAlgorithm) -> Result<()> {
+pub(crate) async fn create(folder: &Folder, hash: HashAlgorithm) -> Result<(Head, String)> {
     const DRAFT: &str = "ledger.db.new";
     if fs::metadata(folder.file("ledger.db-wal")).is_ok_and(|log| log.len() > 0) {
         return Err(Error::Corrupt("it is gone, but ledger.db-wal still holds rows of it".into()));
@@ -95,7 +96,7 @@ pub(crate) async fn create(folder: &Folder, hash: HashAlgorithm) -> Result<()> {
     File::open(folder.path()).and_then(|folder| folder.sync_all()).at(folder.path())?;
     // A checkpoint already here speaks of a ledger that has gone, and stays as the evidence of that.
     if matches!(folder.checkpoint(), Ok(None)) {
-        folder.save_checkpoint(&Checkpoint::sign(&identity, head, &key))?;
+        folder.save_checkpoint(&Checkpoint::sign(&identity, head.clone(), &key))?;
     }
-    Ok(())
+    Ok((head, body))
 }

@@ -92,16 +92,20 @@ impl Store {
     }
 
     /// Opens the ledger to append to it, making it first if there is none.
-    pub async fn write_or_create(folder: &Folder, hash: HashAlgorithm) -> Result<Self> {
+    pub async fn write_or_create(folder: &Folder, hash: HashAlgorithm, mirror: Option<Arc<File>>) -> Result<Self> {
+        let mut unmirrored = Vec::new();
         let missing = || matches!(inode(&folder.file(DATABASE)), Err(Error::Missing(_)));
         if missing() {
             folder.make()?;
             let _lock = folder.lock().await?;
             if missing() {
-                schema::create(folder, hash).await?;
+                let (head, body) = schema::create(folder, hash).await?;
+                Link { seq: head.seq, hash: head.hash.as_bytes(), body: body.as_bytes() }.write_line(&mut unmirrored);
             }
         }
-        Self::write(folder).await
+        let mut store = Self { mirror, unmirrored, ..Self::write(folder).await? };
+        store.flush_mirror();
+        Ok(store)
     }
 
     async fn load(mut db: SqliteConnection, folder: &Folder) -> Result<Self> {

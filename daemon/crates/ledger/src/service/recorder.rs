@@ -107,8 +107,7 @@ impl Recorder {
     }
 
     async fn connect(&mut self) -> Result<Open> {
-        let mut store = Store::write_or_create(&self.folder, self.hash).await?;
-        store.mirror = self.mirror.clone();
+        let mut store = Store::write_or_create(&self.folder, self.hash, self.mirror.clone()).await?;
         let prepared = async {
             if self.presence.is_none() {
                 self.presence = Some(Presence::enter(&mut store, &self.instance).await?);

@@ -118,3 +118,54 @@ pub fn calls(records: Vec<Record>) -> Vec<CallRecord> {
     };
     records.into_iter().map(call).collect()
 }
+
+/// Runs a property over cases from a fixed seed.
+pub fn for_all<S: proptest::strategy::Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+    let config = Config { cases, failure_persistence: None, rng_seed: RngSeed::Fixed(7), ..Config::default() };
+    let result = TestRunner::new(config).run(&strategy, |value| {
+        property(value);
+        Ok(())
+    });
+    result.unwrap();
+}
+
+pub fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
+}
+
+impl Site {
+    /// A copy of this state folder, to spoil.
+    pub fn copy(&self) -> Self {
+        let copy = Self::new();
+        std::fs::create_dir(copy.state()).unwrap();
+        for file in self.state().read_dir().unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), copy.state().join(file.file_name())).unwrap();
+        }
+        copy
+    }
+
+    /// A checkpoint as the owner would keep it elsewhere.
+    pub async fn trust(&self) -> Trust {
+        let mut ledger = self.ledger().await;
+        let trust =
+            Trust { checkpoints: vec![ledger.checkpoint().await.unwrap()], public_key: Some(ledger.public_key()) };
+        ledger.close().await;
+        trust
+    }
+
+    pub async fn chain(&self) -> String {
+        let (mut ledger, mut out) = (self.ledger().await, Vec::new());
+        ledger.export_chain(&mut out).await.unwrap();
+        ledger.close().await;
+        String::from_utf8(out).unwrap()
+    }
+
+    /// Prunes the rows older than `cutoff`.
+    pub async fn prune(&self, cutoff: Timestamp) -> Result<()> {
+        let mut ledger = Ledger::open_to_write(&self.state(), &LedgerConfig::default()).await?;
+        let pruned = ledger.prune(cutoff).await;
+        ledger.close().await;
+        pruned
+    }
+}
