@@ -10,10 +10,8 @@ use serde_json::{Value, json};
 use crate::address::Address;
 use crate::catalog::{Operation, describe};
 use crate::identity_file::IdentityFile;
-use crate::profile::{EgressSpec, Inventory, Mode, Purpose, check_name, no_such_network};
+use crate::profile::{EgressSpec, Inventory, Mode, check_name, no_such_network};
 use crate::protocol::{Cause, Failure, Reply, Request};
-
-const MAX_OWN_NETWORKS: usize = 32;
 
 /// Carries a request to an egress, starting it if need be.
 pub trait Link {
@@ -66,20 +64,26 @@ impl<L: Link> Networks<L> {
         let network = operation.network().ok_or_else(|| self.none_selected(agent))?;
         let is_login = Mode::ALL.iter().any(|mode| mode.login_tool() == operation.name());
         let egress = if is_login { self.login_egress(agent, network, operation) } else { self.egress(agent, network) }?;
+        let spec = &self.inventory.egresses[egress];
         let reply = if operation.name() == "selectNetwork" {
-            json!({ "selected": network, "controller": self.inventory.egresses[egress].controller() })
+            Ok(json!({ "selected": network, "controller": spec.controller() }))
         } else {
             let args = Value::Object(operation.args.clone());
             self.link
                 .send(egress, Request::Call { agent: agent.into(), operation: operation.name().into(), args })
-                .await?
+                .await
         };
-        if is_login || matches!(operation.name(), "selectNetwork" | "completeLogin") {
-            self.agents.lock().entry(agent.into()).or_default().selected = Some(network.into());
-        } else if operation.name() == "logout" {
-            self.agents.lock().entry(agent.into()).or_default().own.remove(network);
+        if operation.info.meta && reply.as_ref().err().is_none_or(|failure| failure.cause == Cause::TotpRequired) {
+            let mut agents = self.agents.lock();
+            let state = agents.entry(agent.into()).or_default();
+            if operation.name() == "logout" {
+                state.own.remove(network);
+            } else {
+                state.selected = Some(network.into());
+                state.own.extend(spec.folder().is_none().then(|| (network.into(), spec.name.clone())));
+            }
         }
-        Ok(reply)
+        reply
     }
 
     fn selected(&self, agent: &str) -> Option<String> {
@@ -117,26 +121,27 @@ impl<L: Link> Networks<L> {
         })
     }
 
-    /// A saved network's own egress, or else the one for the listed controller that the call names.
-    fn login_egress(&self, agent: &str, network: &str, operation: &Operation) -> Result<usize, Failure> {
+    /// A known network's own egress, or else the one for the listed controller that the call names.
+    fn login_egress(&self, agent: &str, network: &str, login: &Operation) -> Result<usize, Failure> {
         let specs = &self.inventory.egresses;
-        let is_saved = specs.iter().any(|spec| spec.folder().is_some() && spec.name == network)
+        let has_secret = ["password", "identityJson", "idpClientSecret"].iter().any(|name| login.text(name).is_some());
+        let known = self.egress(agent, network);
+        let is_saved = known.as_ref().is_ok_and(|egress| specs[*egress].folder().is_some())
             || self.inventory.unusable.iter().any(|(name, _)| name == network);
-        if is_saved {
-            return self.egress(agent, network);
-        }
-        let Some(controller) = named_controller(operation)? else { return self.egress(agent, network) };
-        check_name(network)?;
-        let listed =
-            |spec: &EgressSpec| matches!(&spec.purpose, Purpose::ModelLogins(login) if login.controller == controller);
+        let controller = match named_controller(login)? {
+            Some(controller) if has_secret || !is_saved => controller,
+            None if has_secret => specs[known?].controller().clone(),
+            _ => return known,
+        };
+        let listed = |spec: &EgressSpec| spec.folder().is_none() && *spec.controller() == controller;
         let egress = specs.iter().position(listed).ok_or_else(|| not_listed(&controller))?;
-        let mut agents = self.agents.lock();
-        let own = &mut agents.entry(agent.into()).or_default().own;
-        if own.len() >= MAX_OWN_NETWORKS && !own.contains_key(network) {
-            return Err(Cause::Busy.because(format!("an agent may hold {MAX_OWN_NETWORKS} networks; log out of one")));
+        // Rules name networks, so a saved one's name never stands for anything else.
+        if is_saved {
+            return Err(Cause::BadArguments.because(format!(
+                "{network} is a saved profile: give only `network` to use it, or another name to sign in with these details"
+            )));
         }
-        own.insert(network.into(), specs[egress].name.clone());
-        Ok(egress)
+        check_name(network).map(|()| egress)
     }
 
     async fn list(&self, agent: &str) -> Value {
@@ -170,7 +175,7 @@ pub(crate) fn named_controller(login: &Operation) -> Result<Option<Address>, Fai
     named.transpose().map_err(|error| Cause::BadArguments.because(error))
 }
 
-pub(crate) fn not_listed(controller: &Address) -> Failure {
+fn not_listed(controller: &Address) -> Failure {
     Cause::NotListed.because(format!(
         "nothing was sent: sign-in details may not pass through the model to {controller}. The owner can save a profile \
          with `hearthgate ziti init`, after which a login needs only `network`, or list the controller under \

@@ -82,7 +82,6 @@ pub enum Purpose {
     Saved {
         profile: Profile,
         folder: PathBuf,
-        accepts_model_secrets: bool,
     },
     /// Holds, in memory alone, the logins that agents make with secrets of their own.
     ModelLogins(ModelLogin),
@@ -133,9 +132,7 @@ impl Inventory {
         for name in names {
             match profiles.read(&name) {
                 Ok(profile) => {
-                    let listed = config.model_logins.iter().any(|login| login.controller == profile.controller);
-                    let purpose =
-                        Purpose::Saved { profile, folder: profiles.folder(&name), accepts_model_secrets: listed };
+                    let purpose = Purpose::Saved { profile, folder: profiles.folder(&name) };
                     inventory.egresses.push(EgressSpec { name, purpose });
                 }
                 Err(failure) => inventory.unusable.push((name, failure.message)),

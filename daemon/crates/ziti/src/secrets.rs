@@ -16,11 +16,12 @@ static SECRET_TEXT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 
 /// Whether text under this name is a secret, in the API or in free-form data such as tags.
 pub(crate) fn is_secret_field(name: &str) -> bool {
-    const ENDINGS: [&str; 15] = [
+    const ENDINGS: [&str; 16] = [
         "token",
         "jwt",
         "password",
         "passwd",
+        "salt",
         "passphrase",
         "secret",
         "privatekey",

@@ -7,20 +7,9 @@ use crate::secrets;
 
 const MAX_FILTER_BYTES: usize = 8192;
 
-/// `text` as a string literal, or `None` if the language cannot spell it.
-pub(crate) fn quote(text: &str) -> Option<String> {
-    let mut quoted = String::from('"');
-    for c in text.chars() {
-        match c {
-            '"' | '\\' => quoted.extend(['\\', c]),
-            '\n' => quoted.push_str("\\n"),
-            '\r' => quoted.push_str("\\r"),
-            '\t' => quoted.push_str("\\t"),
-            '\0'..='\u{1f}' => return None,
-            _ => quoted.push(c),
-        }
-    }
-    Some(quoted + "\"")
+/// `text` as a string literal.
+pub(crate) fn quote(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""))
 }
 
 /// The words outside string literals, with their offsets. Single quotes do not hide a word: they mark a field.
@@ -81,7 +70,7 @@ mod tests {
 
         #[test]
         fn quoted_text_never_ends_its_literal(text in r#"["\\a-z é\n()=]{0,24}"#) {
-            let filter = format!("name={} or x", quote(&text).unwrap());
+            let filter = format!("name={} or x", quote(&text));
             let outside: Vec<_> = words(&filter).unwrap().into_iter().map(|(_, word)| word).collect();
             prop_assert_eq!(outside, ["name", "or", "x"]);
         }
