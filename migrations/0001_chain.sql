@@ -21,6 +21,6 @@ CREATE INDEX IF NOT EXISTS outcomes ON chain (substr(body, 64, 16))
 CREATE INDEX IF NOT EXISTS events ON chain (substr(body, 63, instr(body, '","detail":') - 63))
     WHERE substr(body, 47, 1) = 'e';
 
--- Times within each block of 4,096 rows. Clocks jump, so time alone does not say where a row is.
-CREATE INDEX IF NOT EXISTS times ON chain (seq >> 12, substr(body, 10, 27))
+-- Times within each block of 16,384 rows. Clocks jump, so time alone does not say where a row is.
+CREATE INDEX IF NOT EXISTS times ON chain (seq >> 14, substr(body, 10, 27))
     WHERE substr(body, 47, 1) <> 'o';

@@ -42,4 +42,4 @@ pub use record::{CallRecord, EventRecord, Record};
 pub use service::{Durability, Recorded, Request, Response, Service, Status};
 pub use tokens::{Token, token_hash};
 pub use verifier::{Anchor, Finding, Report, Trust};
-pub use verify::{Depth, verify_export, verify_folder};
+pub use verify::{Depth, compare_mirror, verify_export, verify_folder};

@@ -71,7 +71,8 @@ impl Store {
         let first = query.after.unwrap_or(0).saturating_add(1);
         let last = self.read_head().await?.seq.min(query.before.unwrap_or(i64::MAX).saturating_sub(1));
         let mut rows = self.narrow(filter, first..=last).await?;
-        let sql = if filter.has_topic() { latest_by_topic() } else { in_order(filter, "DESC") };
+        let is_wide = rows.end().saturating_sub(*rows.start()) > 2 * PAGE_LIMIT as i64;
+        let sql = if filter.has_topic() && is_wide { latest_by_topic() } else { in_order(filter, "DESC") };
         let mut found = Vec::new();
         let mut batch = query.limit.min(PAGE_LIMIT);
         while found.len() < query.limit && !rows.is_empty() {

@@ -22,7 +22,7 @@ pub(crate) const TOPIC: &str = "substr(body, 57, instr(body, ',\"call\":') - 57)
 pub(crate) const OUTCOME_CALL: &str = "substr(body, 64, 16)";
 pub(crate) const EVENT_NAME: &str = "substr(body, 63, instr(body, '\",\"detail\":') - 63)";
 pub(crate) const TIME: &str = "substr(body, 10, 27)";
-pub(crate) const BLOCK_BITS: u32 = 12;
+pub(crate) const BLOCK_BITS: u32 = 14;
 
 pub(crate) fn options() -> SqliteConnectOptions {
     SqliteConnectOptions::new()
@@ -56,7 +56,8 @@ pub(crate) async fn migrate(db: &mut SqliteConnection, from: usize) -> Result<()
 
 /// The first table, view, trigger or index that the migrations did not make as it stands.
 pub(crate) async fn stranger(db: &mut SqliteConnection) -> Result<Option<String>> {
-    const OBJECTS: &str = "SELECT name, sql FROM sqlite_schema WHERE name NOT GLOB 'sqlite_stat[14]'";
+    const OBJECTS: &str =
+        "SELECT name, replace(sql, char(13), '') FROM sqlite_schema WHERE name NOT GLOB 'sqlite_stat[14]'";
     let mut model = options().connect().await?;
     migrate(&mut model, 0).await?;
     let expected: Vec<(String, Option<String>)> = sqlx::query_as(OBJECTS).fetch_all(&mut model).await?;

@@ -1,16 +1,19 @@
 //! Feeds the verifier from a state folder or from an export, in constant memory.
 
-use std::io::{BufRead, Read};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use sqlx::sqlite::SqliteConnection;
 use sqlx::{Connection, Executor};
 
 use crate::chain::Link;
+use crate::error::At;
 use crate::folder::Folder;
-use crate::store::{Chunk, connect_to_read};
+use crate::store::{Chunk, Store, connect_to_read};
 use crate::verifier::Verifier;
-use crate::{Error, Finding, PublicKey, Report, Result, Trust, schema};
+use crate::{Checkpoint, Error, Finding, PublicKey, Report, Result, Trust, row, schema};
 
 /// Up to this many rows, SQLite's own check of pages and indexes is quick enough to run unasked.
 const SMALL: u64 = 100_000;
@@ -98,27 +101,79 @@ async fn check(
 }
 
 /// Verifies an export of the chain, with nothing but `trust` to go by. `progress` gets the bytes done.
-pub fn verify_export(mut input: impl BufRead, trust: Trust, mut progress: impl FnMut(u64)) -> std::io::Result<Report> {
-    let mut verifier = Verifier::new(trust, None);
-    let (mut line, mut bytes) = (Vec::new(), 0);
-    for number in 1u64.. {
-        line.clear();
-        let read = input.by_ref().take(LINE_LIMIT).read_until(b'\n', &mut line)?;
-        if read == 0 || !verifier.wants_more() {
-            break;
+pub fn verify_export(input: impl BufRead, trust: Trust, mut progress: impl FnMut(u64)) -> io::Result<Report> {
+    let (mut verifier, mut lines) = (Verifier::new(trust, None), Lines::new(input));
+    while verifier.wants_more()
+        && let Some(line) = lines.next()?
+    {
+        match line {
+            Ok(link) => verifier.feed(link),
+            Err(fault) => verifier.unreadable(fault),
         }
-        bytes += read as u64;
-        let start = if number == 1 && line.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        let end = line.trim_ascii_end().len();
-        if start < end {
-            match Link::from_line(&mut line[start..end]) {
-                Some(link) => verifier.feed(link),
-                None => verifier.unreadable(format!("line {number} is not a row of `ledger export --format chain`")),
-            }
-        }
-        if number % 1024 == 0 {
-            progress(bytes);
+        if lines.number % 1024 == 0 {
+            progress(lines.bytes);
         }
     }
     Ok(verifier.finish())
+}
+
+/// Compares a `wrap --ledger` file with the ledger, and reports the first row on which they differ.
+///
+/// That file lacks the rows of other instances, so it is not a whole chain and cannot be verified alone.
+pub async fn compare_mirror(state_dir: &Path, mirror: &Path) -> Result<Option<Report>> {
+    let mut lines = Lines::new(BufReader::new(File::open(mirror).at(mirror)?));
+    let mut store = Store::read(&Folder::new(state_dir)).await?;
+    let pruned = store.last_event::<Checkpoint>(row::PRUNED).await?.map_or(1, |pruned| pruned.size);
+    let (mut chunk, mut rows) = (Chunk::default(), HashMap::new());
+    let difference = loop {
+        let link = match lines.next().at(mirror)? {
+            Some(Ok(link)) if (2..=pruned).contains(&link.seq) => continue,
+            Some(Ok(link)) => link,
+            Some(Err(fault)) => break Some(Report::of(Finding::Altered, None, fault)),
+            None => break None,
+        };
+        if !rows.contains_key(&link.seq) {
+            chunk = Chunk::read(&mut store.db, link.seq).await?;
+            rows = chunk.links().map(|row| (row.seq, [row.hash, row.body].concat())).collect();
+        }
+        let (status, detail) = match rows.get(&link.seq) {
+            Some(row) if *row == [link.hash, link.body].concat() => continue,
+            None if chunk.next.is_none() => (Finding::Truncated, "the ledger ends before a row that the mirror has"),
+            _ => (Finding::Altered, "the mirror and the ledger differ there"),
+        };
+        break Some(Report::of(status, Some(link.seq), detail.into()));
+    };
+    store.close().await;
+    Ok(difference)
+}
+
+/// The rows in a file, which may have gained a byte order mark, CRLF or blank lines on its way.
+struct Lines<R> {
+    input: R,
+    line: Vec<u8>,
+    number: u64,
+    bytes: u64,
+}
+
+impl<R: BufRead> Lines<R> {
+    fn new(input: R) -> Self {
+        Self { input, line: Vec::new(), number: 0, bytes: 0 }
+    }
+
+    fn next(&mut self) -> io::Result<Option<Result<Link<'_>, String>>> {
+        const MARK: &[u8] = "\u{feff}".as_bytes();
+        loop {
+            self.line.clear();
+            if self.input.by_ref().take(LINE_LIMIT).read_until(b'\n', &mut self.line)? == 0 {
+                return Ok(None);
+            }
+            (self.number, self.bytes) = (self.number + 1, self.bytes + self.line.len() as u64);
+            let start = if self.number == 1 && self.line.starts_with(MARK) { MARK.len() } else { 0 };
+            let end = self.line.trim_ascii_end().len();
+            if start < end {
+                let fault = || format!("line {} is not a row as `ledger export --format chain` writes it", self.number);
+                return Ok(Some(Link::from_line(&mut self.line[start..end]).ok_or_else(fault)));
+            }
+        }
+    }
 }

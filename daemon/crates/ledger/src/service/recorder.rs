@@ -113,7 +113,10 @@ impl Recorder {
                 self.presence = Some(Presence::enter(&mut store, &self.instance).await?);
             }
             self.spool.drain(&mut store).await?;
-            store.read_head().await?;
+            // Calls were refused meanwhile, without rows. Writing this one also proves that the trouble is over.
+            if let Some((reason, _)) = &self.failure {
+                store.append(&[row::event("recovered", json!({ "after": reason }))]).await?;
+            }
             store.wal()
         };
         let wal = match prepared.await {

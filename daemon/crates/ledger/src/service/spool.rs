@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::At;
 use crate::folder::Folder;
+use crate::pins::Pins;
+use crate::registry::State;
 use crate::store::Store;
+use crate::tokens::Tokens;
 use crate::{Error, HashAlgorithm, Result, row};
 
 /// The runtime folder is memory too. This is room for about 30,000 calls.
@@ -104,7 +107,10 @@ async fn chain_in(store: &mut Store, lines: &[u8]) -> Result<()> {
         earlier.filter(|earlier| lines.get(..earlier.bytes).is_some_and(|start| sha256(start) == earlier.sha256));
     let fresh = String::from_utf8_lossy(&lines[done.map_or(0, |done| done.bytes)..]);
     let is_whole = |line: &&str| line.ends_with('}') && serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
-    let mut rows: Vec<String> = fresh.lines().filter(is_whole).map(Into::into).collect();
+    // The runtime folder is not trusted with tokens or pins. The ledger never spools these.
+    let reserved = [row::CREATED, row::PRUNED, row::SPOOL, Tokens::EVENT, Pins::EVENT].map(str::as_bytes);
+    let is_plain = |line: &&str| row::event_name(line.as_bytes()).is_none_or(|name| !reserved.contains(&name));
+    let mut rows: Vec<String> = fresh.lines().filter(is_whole).filter(is_plain).map(Into::into).collect();
     if !rows.is_empty() {
         rows.insert(0, row::event(row::SPOOL, Drained { rows: rows.len(), bytes: lines.len(), sha256: sha256(lines) }));
         store.append(&rows).await?;

@@ -42,7 +42,7 @@ async fn host_tools_spool_while_others_are_refused_and_the_spool_is_chained_in()
     let later = status(&service).await;
     assert_eq!((later.unavailable, later.spooled), (None, 0));
     service.close().await;
-    assert_eq!(site.names().await, ["created", "spool", "start", "disk_usage", "read_file", "stop"]);
+    assert_eq!(site.names().await, ["created", "spool", "start", "disk_usage", "recovered", "read_file", "stop"]);
     let found = calls(site.records(Filter::default()).await);
     assert!(found.iter().map(|call| (call.spooled, call.outcome.as_str())).eq([(true, "ok"), (false, "ok")]));
     assert!(site.verify().await.is_intact());
@@ -74,7 +74,7 @@ async fn without_a_runtime_folder_rows_wait_in_memory() {
     call(&service, "memory", true).await.unwrap();
     fs::remove_file(site.state()).unwrap();
     service.close().await;
-    assert_eq!(site.names().await, ["created", "spool", "start", "memory", "stop"]);
+    assert_eq!(site.names().await, ["created", "spool", "start", "memory", "stop", "recovered"]);
 }
 
 #[tokio::test]

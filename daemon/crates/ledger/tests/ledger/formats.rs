@@ -110,6 +110,14 @@ async fn the_mirror_gets_this_instances_rows_as_the_chain_has_them() {
     record_call(&service, decision(CallId(1), "claude-code", "query", Verdict::Allow));
     service.close().await;
     assert_eq!(std::fs::read_to_string(&path).unwrap(), site.chain().await);
+
+    site.fill(2).await;
+    let compare = async || compare_mirror(&site.state(), &path).await.unwrap().map(|found| (found.status, found.row));
+    assert_eq!(compare().await, None);
+    site.sql("DELETE FROM chain WHERE seq > 4").await;
+    assert_eq!(compare().await, Some((Finding::Truncated, Some(5))));
+    site.sql("UPDATE chain SET body = replace(body, 'query', 'other')").await;
+    assert_eq!(compare().await, Some((Finding::Altered, Some(3))));
 }
 
 #[tokio::test]

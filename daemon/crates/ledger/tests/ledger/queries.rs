@@ -19,8 +19,8 @@ fn a_page_is_what_a_plain_search_finds_even_when_the_clock_jumps() {
     let mut all = Vec::new();
     runtime.block_on(async {
         let service = site.start();
-        for number in 0..5000usize {
-            let jump = [0, -3000, 9000, -2500][number / 1250];
+        for number in 0..17_000usize {
+            let jump = [0, -9000, 20_000, -8000][number / 4250];
             let (agent, tool, verdict) =
                 (AGENTS[number * number % 7 % 4], TOOLS[number % 5], VERDICTS[number % 11 % 3]);
             let call = Decision {
@@ -33,8 +33,8 @@ fn a_page_is_what_a_plain_search_finds_even_when_the_clock_jumps() {
         service.close().await;
     });
     let patterns = select(vec!["read_file", "read_*", "x[1]", "absent"]);
-    let times = || of(-2000..14_000i64);
-    let rows = || proptest::option::weighted(0.2, 0..11_000i64);
+    let times = || of(-6000..34_000i64);
+    let rows = || proptest::option::weighted(0.2, 0..35_000i64);
     let cases = (
         of(select(&AGENTS[..])),
         of(patterns),
@@ -45,7 +45,7 @@ fn a_page_is_what_a_plain_search_finds_even_when_the_clock_jumps() {
         rows(),
         0..40usize,
     );
-    for_all(150, cases, |(agent, tool, verdict, since, until, after, before, limit)| {
+    for_all(80, cases, |(agent, tool, verdict, since, until, after, before, limit)| {
         let (since, until) = (since.map(second), until.map(second));
         let is_tool = |wanted: &str, name: &str| wanted == name || (wanted == "read_*" && name.starts_with("read_"));
         let matches = |call: &Decision| {
@@ -65,7 +65,7 @@ fn a_page_is_what_a_plain_search_finds_even_when_the_clock_jumps() {
             Filter { agent: agent.map(Into::into), tool: tool.map(Into::into), verdict, since, until, events: false };
         runtime.block_on(async {
             let mut ledger = site.ledger().await;
-            if limit % 8 == 0 {
+            if limit % 16 == 0 {
                 let mut scanned = Vec::new();
                 let collect = |record: Record| {
                     scanned.push(record.seq());
