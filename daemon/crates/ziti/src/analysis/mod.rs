@@ -6,6 +6,8 @@ mod breakage;
 mod exposure;
 mod graph;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use serde::Serialize;
 use serde_json::{Value, json};

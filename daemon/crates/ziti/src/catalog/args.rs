@@ -151,9 +151,9 @@ fn are_roles(roles: &[String]) -> bool {
 }
 
 fn check_together(op: &Op, args: &mut Map<String, Value>) -> Result<(), String> {
-    for (name, least, most) in [("limit", 0, MAX_ROWS), ("offset", 0, u64::from(u32::MAX))] {
-        if args.get(name).is_some_and(|value| !value.as_u64().is_some_and(|n| (least..=most).contains(&n))) {
-            return Err(format!("`{name}` must be from {least} to {most}"));
+    for (name, most) in [("limit", MAX_ROWS), ("offset", 100_000), ("durationMinutes", 100_000_000)] {
+        if args.get(name).is_some_and(|value| value.as_u64().is_none_or(|count| count > most)) {
+            return Err(format!("`{name}` must be from 0 to {most}"));
         }
     }
     let is_ca = op.kind.name == "cas";
