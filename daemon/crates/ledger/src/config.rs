@@ -24,7 +24,7 @@ pub struct LedgerConfig {
 
 impl Default for LedgerConfig {
     fn default() -> Self {
-        Self { hash: HashAlgorithm::default(), retention: None, checkpoint_interval: Period(Duration::from_secs(60)) }
+        Self { hash: HashAlgorithm::default(), retention: None, checkpoint_interval: Period(Duration::from_secs(10)) }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::pins::Pins;
 use crate::query::PAGE_LIMIT;
 use crate::registry::{Registry, State};
 use crate::store::{Chunk, Store};
-use crate::tokens::{TokenChange, Tokens};
+use crate::tokens::{LEASE, TokenChange, Tokens};
 use crate::{
     CallRecord, Checkpoint, Error, Filter, Format, LedgerConfig, Pin, PinChoice, PublicKey, Query, Record, Result,
     Token,
@@ -48,9 +48,19 @@ impl Ledger {
     }
 
     /// Hands over every record that matches, oldest first, in constant memory.
-    pub async fn scan(&mut self, filter: &Filter, each: impl FnMut(Record) -> Result<()>) -> Result<()> {
-        let last = self.0.read_head().await?.seq;
-        self.0.scan(filter, 1..=last, each).await
+    /// If some rows cannot be read, it fails after handing over the rest.
+    pub async fn scan(&mut self, filter: &Filter, mut each: impl FnMut(Record) -> Result<()>) -> Result<()> {
+        let (last, mut unreadable) = (self.0.read_head().await?.seq, None);
+        let readable = |record: Record| {
+            if record.is_unreadable() {
+                unreadable.get_or_insert(record.seq());
+                return Ok(());
+            }
+            each(record)
+        };
+        self.0.scan(filter, 1..=last, readable).await?;
+        let left_out = |seq| format!("row {seq} cannot be read and was left out; run `hearthgate ledger verify`");
+        unreadable.map_or(Ok(()), |seq| Err(Error::Refused(left_out(seq))))
     }
 
     /// Hands over the query's page and then each batch of new records, until `each` fails.
@@ -109,6 +119,7 @@ impl Ledger {
     pub async fn create_token(&mut self, agent: &str, expires: Option<Timestamp>) -> Result<(String, Token)> {
         let (secret, change) = TokenChange::create(agent, expires)?;
         self.change::<Tokens>(|_| Ok(vec![change.clone()])).await?;
+        tokio::time::sleep(LEASE).await;
         Ok((secret, change.token))
     }
 
@@ -116,6 +127,7 @@ impl Ledger {
     pub async fn revoke_tokens(&mut self, which: &str) -> Result<Vec<Token>> {
         let now = Timestamp::now();
         self.change::<Tokens>(|tokens| tokens.revoke(which.trim(), now)).await?;
+        tokio::time::sleep(LEASE).await;
         Ok(self.tokens().await?.into_iter().filter(|token| token.revoked == Some(now)).collect())
     }
 
@@ -135,7 +147,7 @@ impl Ledger {
 
     async fn change<S: State>(&mut self, decide: impl Fn(&S) -> Result<Vec<S::Change>>) -> Result<()> {
         Registry::default().change(&mut self.0, decide).await?;
-        crate::error::At::at(self.0.wal()?.sync_data(), self.0.folder.path())?;
+        self.0.sync()?;
         // A ledger that cannot be signed must not keep the owner from revoking a token.
         if let Err(error) = self.checkpoint().await {
             tracing::warn!("{error}");

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use crate::chain::Head;
-use crate::error::At;
 use crate::pins::Pins;
 use crate::registry::{self, Registry, State};
 use crate::store::{Chunk, Store};
@@ -43,12 +42,15 @@ impl Store {
                 rows.extend(self.restated::<Pins>().await?);
             }
             self.insert(&rows).await?;
-            sqlx::query("DELETE FROM chain WHERE seq BETWEEN 2 AND ?").bind(record.size).execute(&mut self.db).await?;
+            sqlx::query("PRAGMA secure_delete = ON; DELETE FROM chain WHERE seq BETWEEN 2 AND ?")
+                .bind(record.size)
+                .execute(&mut self.db)
+                .await?;
             Ok(())
         };
         let done = work.await;
         self.end(before, done).await?;
-        self.wal()?.sync_data().at(self.folder.path())?;
+        self.sync()?;
         Ok(prefix.is_full)
     }
 

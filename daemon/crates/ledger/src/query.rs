@@ -13,7 +13,7 @@ use crate::{Record, Result, Verdict, row};
 /// The most records fetched at once.
 pub(crate) const PAGE_LIMIT: usize = 1000;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filter {
     pub agent: Option<String>,
     /// A name, in which `*` stands for any text and `?` for one character.
@@ -48,8 +48,9 @@ impl Filter {
         self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time < until)
     }
 
-    /// An SQL condition on the JSON object `json`, for the parameters that [`Store::numbers`] binds.
-    fn topic_condition(json: &str) -> String {
+    /// An SQL condition on a topic, with the parameters that [`Store::numbers`] binds.
+    fn topic_condition(topic: &str) -> String {
+        let json = format!("('{{' || {topic} || '}}')");
         format!(
             "iif(json_valid({json}), (?4 IS NULL OR {json} ->> 'agent' = ?4)
                  AND (?5 IS NULL OR {json} ->> 'tool' GLOB ?5) AND (?6 IS NULL OR {json} ->> 'verdict' = ?6), 1)"
@@ -58,7 +59,7 @@ impl Filter {
 
     fn row_condition(&self) -> String {
         match (self.has_topic(), self.events) {
-            (true, _) => format!("{IS_DECISION} AND {}", Self::topic_condition("body")),
+            (true, _) => format!("{IS_DECISION} AND {}", Self::topic_condition(TOPIC)),
             (false, true) => IS_RECORD.into(),
             (false, false) => format!("{IS_RECORD} AND substr(body, 47, 1) <> 'e'"),
         }
@@ -163,8 +164,8 @@ impl Store {
         );
         let query = sqlx::query_as(AssertSqlSafe(sql)).bind(serde_json::to_string(numbers)?);
         let rows: Vec<(i64, Vec<u8>, Option<Vec<u8>>)> = query.fetch_all(&mut self.db).await?;
-        let records = rows.iter().map(|(seq, body, outcome)| Record::parse(*seq, body, outcome.as_deref()));
-        records.filter(|record| record.as_ref().map_or(true, |record| filter.has_time(record.time()))).collect()
+        let records = rows.iter().map(|(seq, body, outcome)| Record::read(*seq, body, outcome.as_deref()));
+        Ok(records.filter(|record| record.is_unreadable() || filter.has_time(record.time())).collect())
     }
 }
 
@@ -179,7 +180,7 @@ fn in_order(filter: &Filter, direction: &str) -> String {
 /// those that match, so one index serves every mix of filters, however rare the match.
 fn latest_by_topic() -> String {
     let decisions = format!("FROM chain INDEXED BY decisions WHERE {IS_DECISION}");
-    let matches = Filter::topic_condition("('{' || topic || '}')");
+    let matches = Filter::topic_condition("topic");
     format!(
         "WITH RECURSIVE topics (topic) AS (
              SELECT '' UNION ALL

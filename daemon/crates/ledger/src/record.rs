@@ -2,9 +2,12 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::{Error, Result, Verdict, row};
+use crate::{Args, Verdict, row};
+
+const UNREADABLE: &str = "unreadable";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "the large variant is the common one")]
@@ -85,16 +88,32 @@ impl Record {
         }
     }
 
-    /// Reads an event, or a decision with its outcome's row.
-    pub(crate) fn parse(seq: i64, body: &[u8], outcome: Option<&[u8]>) -> Result<Self> {
-        let unreadable =
-            |error| Error::Refused(format!("row {seq} cannot be read ({error}); run `hearthgate ledger verify`"));
+    /// It stands for a row that was edited into something that is no record.
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Event(event) if event.event == UNREADABLE)
+    }
+
+    /// Reads an event, or a decision with its outcome's row. One spoilt row does not hide the others.
+    pub(crate) fn read(seq: i64, body: &[u8], outcome: Option<&[u8]>) -> Self {
+        Self::parse(seq, body, outcome).unwrap_or_else(|_| {
+            let detail = Args::of(&json!({ "body": String::from_utf8_lossy(body) })).json;
+            Self::Event(EventRecord {
+                seq,
+                time: Timestamp::UNIX_EPOCH,
+                event: UNREADABLE.into(),
+                detail,
+                spooled: false,
+            })
+        })
+    }
+
+    fn parse(seq: i64, body: &[u8], outcome: Option<&[u8]>) -> serde_json::Result<Self> {
         if row::event_name(body).is_some() {
-            return Ok(Self::Event(EventRecord { seq, ..serde_json::from_slice(body).map_err(unreadable)? }));
+            return Ok(Self::Event(EventRecord { seq, ..serde_json::from_slice(body)? }));
         }
-        let call: CallRecord = serde_json::from_slice(body).map_err(unreadable)?;
+        let call: CallRecord = serde_json::from_slice(body)?;
         let Ending { outcome, duration_us, detail, redactions } = match outcome {
-            Some(outcome) => serde_json::from_slice(outcome).map_err(unreadable)?,
+            Some(outcome) => serde_json::from_slice(outcome)?,
             None if call.verdict == Verdict::Block => Ending { outcome: "blocked".into(), ..Ending::default() },
             None => Ending { outcome: CallRecord::UNFINISHED.into(), ..Ending::default() },
         };

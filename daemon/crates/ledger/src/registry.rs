@@ -25,6 +25,11 @@ pub(crate) struct Registry<S> {
 }
 
 impl<S: State> Registry<S> {
+    /// The state as of the last look.
+    pub fn known(&self) -> &S {
+        &self.state
+    }
+
     /// The state as of now, with whatever other processes have changed. One indexed query.
     pub async fn current(&mut self, store: &mut Store) -> Result<&S> {
         if self.log != store.identity.log {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use sqlx::sqlite::SqliteConnection;
@@ -218,6 +219,16 @@ impl Store {
     /// log only through a sync of the database. SQLite holds no lock on this file that closing it could drop.
     pub fn wal(&self) -> Result<File> {
         self.folder.open(WAL, File::options().read(true))
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.wal()?.sync_data().at(&self.path)
+    }
+
+    /// Sets how long to wait for another process's write lock.
+    pub async fn set_patience(&mut self, patience: Duration) -> Result<()> {
+        self.db.execute(AssertSqlSafe(format!("PRAGMA busy_timeout = {}", patience.as_millis()))).await?;
+        Ok(())
     }
 
     /// Copies the log into the database, as far as readers allow, without making writers wait.

@@ -1,6 +1,7 @@
 //! Bearer tokens for HTTP. Only their hashes are kept.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::error::random;
 use crate::registry::State;
 use crate::{Error, HashAlgorithm, Result};
+
+/// How long an instance goes by its last look at the tokens, which spares busy clients a query for each call.
+/// Whoever changes a token waits this long before saying so, and by then every instance knows.
+pub(crate) const LEASE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
@@ -30,6 +35,15 @@ pub fn token_hash(secret: &str) -> String {
     HashAlgorithm::Sha256.hex(&[secret.as_bytes()])
 }
 
+/// The name that a token may carry.
+pub fn agent_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if name.is_empty() || name.len() > 64 || crate::printable(name) != name {
+        return Err("an agent's name is 1 to 64 bytes of printable text".into());
+    }
+    Ok(name.into())
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TokenChange {
     change: String,
@@ -40,12 +54,10 @@ pub(crate) struct TokenChange {
 impl TokenChange {
     /// A new token's secret, and the change that records it.
     pub fn create(agent: &str, expires: Option<Timestamp>) -> Result<(String, Self)> {
-        if agent.is_empty() || agent.len() > 64 || agent.trim() != agent || agent.contains(char::is_control) {
-            return Err(Error::Refused(format!("{agent:?} is not an agent's name: use 1 to 64 printable characters")));
-        }
+        let agent = agent_name(agent).map_err(Error::Refused)?;
         let secret = format!("hg_{}", hex::encode(random::<32>()?));
         let id = hex::encode(random::<6>()?);
-        let token = Token { id, agent: agent.into(), created: Timestamp::now(), expires, revoked: None };
+        let token = Token { id, agent, created: Timestamp::now(), expires, revoked: None };
         let sha256 = token_hash(&secret);
         Ok((secret, Self { change: "created".into(), token, sha256 }))
     }

@@ -11,7 +11,7 @@ use super::presence::Presence;
 use super::spool::Spool;
 use super::syncer::{Syncer, Waiters};
 use super::{Durability, Recorded, Reply, Response, Status};
-use crate::folder::Folder;
+use crate::folder::{Folder, PATIENCE};
 use crate::store::Store;
 use crate::{CallIds, Error, HashAlgorithm, Result, row};
 
@@ -109,6 +109,10 @@ impl Recorder {
     async fn connect(&mut self) -> Result<Open> {
         let mut store = Store::write_or_create(&self.folder, self.hash, self.mirror.clone()).await?;
         let prepared = async {
+            // A lock that was held too long once, as by an open sqlite3 shell, must not stall every later attempt.
+            if self.failure.is_some() {
+                store.set_patience(RETRY / 4).await?;
+            }
             if self.presence.is_none() {
                 self.presence = Some(Presence::enter(&mut store, &self.instance).await?);
             }
@@ -116,6 +120,7 @@ impl Recorder {
             // Calls were refused meanwhile, without rows. Writing this one also proves that the trouble is over.
             if let Some((reason, _)) = &self.failure {
                 store.append(&[row::event("recovered", json!({ "after": reason }))]).await?;
+                store.set_patience(PATIENCE).await?;
             }
             store.wal()
         };
@@ -209,7 +214,7 @@ impl Recorder {
         if let Some(Open { mut store, .. }) = self.open.take() {
             if let Err(error) = store.checkpoint().await {
                 tracing::error!("{error}");
-                let _ = store.wal().map(|wal| wal.sync_data());
+                let _ = store.sync();
             }
             store.close().await;
         }

@@ -115,5 +115,5 @@ async fn chain_in(store: &mut Store, lines: &[u8]) -> Result<()> {
         rows.insert(0, row::event(row::SPOOL, Drained { rows: rows.len(), bytes: lines.len(), sha256: sha256(lines) }));
         store.append(&rows).await?;
     }
-    store.wal()?.sync_data().at(store.folder.path())
+    store.sync()
 }

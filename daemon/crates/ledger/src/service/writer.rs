@@ -10,11 +10,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::recorder::{Asker, Group, Recorder};
 use super::{Durability, Job, Reply, Request, Response, chores};
-use crate::error::At;
 use crate::pins::{PinChange, Pins};
 use crate::registry::{Registry, State};
 use crate::store::{GROUP, Store};
-use crate::tokens::Tokens;
+use crate::tokens::{LEASE, Tokens};
 use crate::{LedgerConfig, Result, row};
 
 /// The longest that a lazy row waits for company.
@@ -38,6 +37,7 @@ pub(super) struct Writer {
     commit_due: Option<Instant>,
     checkpoint_due: Option<Instant>,
     prune_due: Instant,
+    tokens_due: Instant,
     wal_written: usize,
     folding: Option<JoinHandle<()>>,
     signing: Option<JoinHandle<()>>,
@@ -65,6 +65,7 @@ impl Writer {
             commit_due: None,
             checkpoint_due: None,
             prune_due: Instant::now(),
+            tokens_due: Instant::now(),
             wal_written: 0,
             folding: None,
             signing: None,
@@ -129,9 +130,7 @@ impl Writer {
             Request::Verify => return self.beside(reply, chores::verify(folder)),
             Request::Checkpoint => return self.beside(reply, chores::checkpoint(folder)),
             Request::Status => Ok(Response::Status(self.recorder.status().await)),
-            Request::Token { hash } => {
-                look(&mut self.recorder, &mut self.tokens).await.map(|tokens| Response::Token(tokens.valid(&hash)))
-            }
+            Request::Token { hash } => self.token(&hash).await,
             Request::Pins { upstream } => look(&mut self.recorder, &mut self.pins)
                 .await
                 .map(|pins| Response::Pins(pins.list(upstream.as_deref()))),
@@ -141,6 +140,15 @@ impl Writer {
             Request::AcceptPins { choices, by } => self.change_pins(None, |pins| pins.accept(&choices, &by)).await,
         };
         let _ = reply.send(response.map_err(|error| error.to_string()));
+    }
+
+    async fn token(&mut self, hash: &str) -> Result<Response> {
+        let now = Instant::now();
+        if self.tokens_due <= now {
+            look(&mut self.recorder, &mut self.tokens).await?;
+            self.tokens_due = now + LEASE;
+        }
+        Ok(Response::Token(self.tokens.known().valid(hash)))
     }
 
     fn beside(&self, reply: Reply, work: impl Future<Output = Result<Response>> + Send + 'static) {
@@ -162,7 +170,7 @@ impl Writer {
         }
         let store = &mut self.recorder.open().await?.store;
         let pins = self.pins.change(store, decide).await?.list(upstream);
-        store.wal()?.sync_data().at(store.folder.path())?;
+        store.sync()?;
         self.want_checkpoint();
         Ok(Response::Pins(pins))
     }

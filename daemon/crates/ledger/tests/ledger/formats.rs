@@ -146,3 +146,26 @@ fn the_config_takes_what_people_write_and_refuses_what_is_unclear() {
     }
     assert!(parse(json!({ "retension": "1d" })).is_err() && parse(json!({ "hash": "md5" })).is_err());
 }
+
+/// `format-1/` is a state folder as the first release wrote it. Every later one must go on from there.
+#[tokio::test]
+async fn a_ledger_of_format_1_still_opens() {
+    let site = Site::new();
+    std::fs::create_dir(site.state()).unwrap();
+    std::fs::write(site.state().join("ledger.db"), "").unwrap();
+    std::fs::write(site.state().join("ledger.checkpoint"), include_str!("format-1/checkpoint.json")).unwrap();
+    site.sql(include_str!("format-1/dump.sql")).await;
+    assert!(site.verify().await.is_intact());
+
+    let service = site.start();
+    record_call(&service, decision(CallId(9), "laptop", "later", Verdict::Allow));
+    let Ok(Response::Pins(pins)) = service.submit(Request::Pins { upstream: None }).await else { panic!("no pins") };
+    assert!(pins[0].allows("1"));
+    service.close().await;
+    assert_eq!(site.ledger().await.tokens().await.unwrap()[0].agent, "laptop");
+    let found = calls(site.records(Filter { agent: Some("laptop".into()), ..Filter::default() }).await);
+    assert!(
+        found.iter().map(|call| (call.tool.as_str(), call.outcome.as_str())).eq([("tool_0", "ok"), ("later", "ok")])
+    );
+    assert!(site.verify().await.is_intact());
+}

@@ -101,3 +101,15 @@ async fn following_shows_new_calls_and_then_their_outcomes() {
     ledger.follow(&Query { limit: 2, ..Query::default() }, show).await.unwrap_err();
     assert_eq!(shown, ["tool_1 ok", "tool_2 ok", "slow unfinished", "slow cancelled"]);
 }
+
+#[tokio::test]
+async fn a_spoilt_row_is_named_and_does_not_hide_the_others() {
+    let site = Site::new();
+    site.fill(3).await;
+    site.sql("UPDATE chain SET body = 'gone' WHERE seq = 5").await;
+    assert_eq!(site.names().await, ["created", "start", "tool_0", "unreadable", "tool_2", "stop"]);
+    let mut out = Vec::new();
+    let error = site.ledger().await.export(&Filter::default(), Format::Text, &mut out).await.unwrap_err();
+    assert!(error.to_string().starts_with("row 5 "));
+    assert_eq!(String::from_utf8(out).unwrap().lines().count(), 2);
+}
