@@ -81,3 +81,13 @@ pub(crate) fn wildcard(glob: &str, text: &str, any_case: bool) -> bool {
     }
     pattern[p..].iter().all(|&byte| byte == b'*')
 }
+
+/// Whether a shell's pattern for one name may match `name`. A bracket is taken to match any one character.
+pub(crate) fn shell_pattern(pattern: &str, name: &str) -> bool {
+    if name.starts_with('.') && !pattern.starts_with('.') {
+        return false;
+    }
+    let Some((before, rest)) = pattern.split_once('[') else { return wildcard(pattern, name, false) };
+    let after = rest.split('[').map(|piece| piece.split_once(']').map_or(piece, |(_, after)| after));
+    wildcard(&after.fold(before.to_owned(), |glob, piece| glob + "?" + piece), name, false)
+}

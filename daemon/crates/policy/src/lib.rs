@@ -5,20 +5,28 @@
 
 #![forbid(unsafe_code)]
 
+mod arguments;
 mod call;
+mod catalog;
 mod config;
 mod engine;
 mod firewall;
+mod fs;
 mod glob;
+mod guard;
 mod paths;
 mod rules;
 mod secret;
+mod shell;
+mod sql;
+mod words;
 
 pub use call::{Call, Decision, Lexical, Origin, Resolve, Verdict};
+pub use catalog::{CONTRACT_RULES, ContractRule};
 pub use config::{
     ArgumentKind, ConfigError, Contract, Dialect, LiftConfig, Names, PolicyConfig, RuleConfig, ToolConfig,
 };
 pub use engine::Policy;
 pub use firewall::FirewallPolicy;
 pub use glob::ToolSet;
-pub use secret::{Redactor, contains_marker};
+pub use secret::{Redactor, contains_marker, credentials_in, is_secret_name};

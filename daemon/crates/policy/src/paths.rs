@@ -103,7 +103,7 @@ impl<'a> Locator<'a> {
     }
 
     /// `text` as an absolute path, not normalized. `None` where the folder it starts from is unknown.
-    pub fn absolute<'t>(&self, text: &'t str, fallback: Option<&str>) -> Option<Cow<'t, str>> {
+    pub fn absolute<'t>(&self, text: &'t str) -> Option<Cow<'t, str>> {
         if text.starts_with('/') {
             return Some(Cow::Borrowed(text));
         }
@@ -114,7 +114,7 @@ impl<'a> Locator<'a> {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", self.call.home?.display()),
             // Another user's home, as opposed to a file such as `~$report.docx`.
             Some(rest) if rest.starts_with(char::is_alphabetic) && rest.contains('/') => return None,
-            _ => format!("{}/{text}", self.base().map(Path::to_string_lossy).or(fallback.map(Cow::from))?),
+            _ => format!("{}/{text}", self.base()?.display()),
         };
         Some(Cow::Owned(joined))
     }

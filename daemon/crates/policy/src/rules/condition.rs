@@ -219,7 +219,7 @@ impl Test {
         match (self, value) {
             (Self::Under(folders), Value::String(text)) => {
                 let url = paths::from_file_url(text);
-                let path = locator.absolute(url.as_deref().unwrap_or(text), None)?;
+                let path = locator.absolute(url.as_deref().unwrap_or(text))?;
                 let inside = |path: &str| folders.iter().any(|folder| locator.holds(folder, path));
                 let places = locator.places(&path).ok()?;
                 Some(match doubt {

@@ -1,62 +1,70 @@
-//! Secret-Filter.
+//! Secret-Filter: blocks a secret in arguments, and redacts one in replies and records.
 
-use std::borrow::Cow;
+mod anchors;
+mod assignments;
+mod keys;
+mod names;
+mod randomness;
+mod redact;
+mod scan;
+mod urls;
+mod vendors;
 
-use serde_json::Value;
+pub use names::is_secret_name;
+pub use redact::{Redactor, credentials_in};
+use scan::{Kind, Mode};
+use serde_json::{Map, Value};
 
+use crate::Origin;
+use crate::catalog::{CONNECTION, JWT, NAMED_SECRET, PRIVATE_KEY, VENDOR_KEY, WRITE_BACK};
+use crate::guard::{Checked, Guard};
+
+/// A redaction reads `[hearthgate:redacted:KIND]`, which needs no escaping in JSON or in quotes.
 const MARKER: &str = "[hearthgate:redacted:";
 
-/// Whether `text` carries a redaction of ours.
+/// Whether `text` carries a redaction of ours, also inside a URL that was encoded since.
 pub fn contains_marker(text: &str) -> bool {
-    text.contains(MARKER)
+    static FINDER: std::sync::LazyLock<memchr::memmem::Finder<'_>> =
+        std::sync::LazyLock::new(|| memchr::memmem::Finder::new("redacted"));
+    let follows_our_name =
+        |at| ["hearthgate:", "hearthgate%3A", "hearthgate%3a"].iter().any(|s| text[..at].ends_with(s));
+    FINDER.find_iter(text.as_bytes()).any(follows_our_name)
 }
 
-/// Takes secrets out of text and JSON. So far it knows credentials by value only.
-#[derive(Clone, Default)]
-pub struct Redactor {
-    known: Vec<String>,
+pub(crate) fn check_marker(guard: &Guard<'_>, text: &str) -> Checked {
+    let changes = !guard.call.read_only && guard.call.origin != Origin::Host;
+    if changes && contains_marker(text) { guard.flag(WRITE_BACK, "") } else { Ok(()) }
 }
 
-impl Redactor {
-    /// `known` holds credentials to redact wherever they appear.
-    pub fn new<S: AsRef<str>>(known: impl IntoIterator<Item = S>) -> Self {
-        Self { known: known.into_iter().map(|s| s.as_ref().to_owned()).filter(|s| s.len() >= 4).collect() }
+/// Checks the string `text`, which stands under `name`.
+pub(crate) fn check(guard: &Guard<'_>, name: &str, text: &str) -> Checked {
+    check_marker(guard, text)?;
+    if guard.call.origin != Origin::Upstream {
+        return Ok(());
     }
+    scan::find(name, text, Mode::Certain).iter().try_for_each(|hit| match hit.kind {
+        Kind::PrivateKey => guard.flag(PRIVATE_KEY, ""),
+        Kind::Jwt => guard.flag(JWT, ""),
+        Kind::Vendor(vendor) => guard.flag(VENDOR_KEY, vendor),
+        Kind::Connection => guard.flag(CONNECTION, ""),
+        Kind::Named | Kind::Known => guard.flag(NAMED_SECRET, ""),
+    })
+}
 
-    /// For upstreams' replies.
-    pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let mut text = Cow::Borrowed(text);
-        for value in &self.known {
-            if text.contains(value) {
-                text = Cow::Owned(text.replace(value, &format!("{MARKER}credential]")));
-            }
-        }
-        text
-    }
+/// The name in `{"name": "API_KEY", "value": …}`.
+pub(crate) fn label(object: &Map<String, Value>) -> Option<&str> {
+    let is_label = |key: &str| ["name", "key", "header"].iter().any(|label| key.eq_ignore_ascii_case(label));
+    object.iter().take(8).find(|(key, _)| is_label(key))?.1.as_str()
+}
 
-    /// For upstreams' replies, in place. Returns the number of redactions.
-    pub fn json(&self, value: &mut Value) -> usize {
-        match value {
-            Value::String(text) => match self.text(text) {
-                Cow::Borrowed(_) => 0,
-                Cow::Owned(clean) => {
-                    *text = clean;
-                    1
-                }
-            },
-            Value::Array(items) => items.iter_mut().map(|item| self.json(item)).sum(),
-            Value::Object(object) => object.values_mut().map(|item| self.json(item)).sum(),
-            _ => 0,
-        }
-    }
+/// The name that the value under `key` goes by.
+pub(crate) fn name_of<'n>(key: &'n str, label: Option<&'n str>) -> &'n str {
+    label.filter(|_| key.eq_ignore_ascii_case("value")).unwrap_or(key)
+}
 
-    /// For records, logs, command lines and host tools' replies: also any value under a secret's name.
-    pub fn text_strict<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.text(text)
-    }
-
-    /// As [`Self::text_strict`], in place.
-    pub fn json_strict(&self, value: &mut Value) -> usize {
-        self.json(value)
-    }
+/// The flag in `["--password", …]`, for the item after it.
+pub(crate) fn flag_before(items: &[Value], index: usize) -> Option<&str> {
+    let flag = items.get(index.checked_sub(1)?)?.as_str()?;
+    let is_value = !items.get(index)?.as_str().is_some_and(|item| item.starts_with("--"));
+    (flag.starts_with('-') && !flag.contains(['=', ' ']) && is_value && is_secret_name(flag)).then_some(flag)
 }

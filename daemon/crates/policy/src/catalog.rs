@@ -1,0 +1,64 @@
+//! Every contract rule: its stable id and its reason.
+
+use crate::Contract;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct ContractRule {
+    pub id: &'static str,
+    pub contract: Contract,
+    pub reason: &'static str,
+}
+
+impl ContractRule {
+    /// Trying a policy out, or switching a contract off, must not cost the owner a secret or the policy itself.
+    pub(crate) fn is_always_on(&self) -> bool {
+        [WRITE_BACK.id, OWN_FILES.id].contains(&self.id)
+    }
+}
+
+macro_rules! rules {
+    ($($contract:ident $name:ident $id:literal $reason:literal)*) => {
+        $(pub(crate) const $name: &ContractRule =
+            &ContractRule { id: $id, contract: Contract::$contract, reason: $reason };)*
+        pub const CONTRACT_RULES: &[&ContractRule] = &[$($name),*];
+    };
+}
+
+rules! {
+    Shell DELETE_ROOT "shell.delete-root" "the command deletes a system or home folder"
+    Shell PERMISSIONS_ROOT "shell.permissions-root" "the command changes owners or modes throughout a system or home folder"
+    Shell BLOCK_DEVICE "shell.block-device" "the command formats or overwrites a block device"
+    Shell FIREWALL "shell.firewall" "the command flushes or disables the firewall"
+    Shell STOP_AUDIT "shell.stop-audit" "the command stops auditing or system logging"
+    Shell WIPE_LOGS "shell.wipe-logs" "the command wipes logs"
+    Shell DOWNLOAD_RUN "shell.download-run" "the command runs what it downloads"
+    Shell FORK_BOMB "shell.fork-bomb" "the command starts processes without end"
+    Shell SENSITIVE_FILE "shell.sensitive-file" "the command prints, copies, sends or replaces a sensitive file"
+    Shell DYNAMIC_PROGRAM "shell.dynamic-program" "the program's name cannot be known before the command runs"
+    Shell SHELL_UNPARSED "shell.unparsed" "the command cannot be parsed, so it cannot be checked"
+    Sql DROP "sql.drop" "the statement drops a table, schema or database"
+    Sql TRUNCATE "sql.truncate" "the statement empties a table"
+    Sql ALTER_DROP "sql.alter-drop" "the statement drops a column, constraint or partition"
+    Sql NO_WHERE "sql.no-where" "a DELETE or UPDATE has no WHERE, so it reaches every row"
+    Sql ALWAYS_TRUE "sql.always-true" "the condition of a DELETE or UPDATE does not narrow down the rows"
+    Sql PRIVILEGES "sql.privileges" "the statement grants all privileges or makes a superuser"
+    Sql SERVER_FILES "sql.server-files" "the statement reaches the database server's files or programs"
+    Sql DYNAMIC_SQL "sql.dynamic" "the statement runs SQL that cannot be known beforehand"
+    Sql READ_ONLY "sql.read-only" "this tool may only read, and the statement may change something"
+    Sql SQL_UNPARSED "sql.unparsed" "the text cannot be parsed as SQL, so it cannot be checked"
+    Fs OUTSIDE_ROOTS "fs.outside-roots" "the path is outside the folders declared for this upstream"
+    Fs READ_ONLY_ROOT "fs.read-only-root" "the path is in a folder declared for reading only"
+    Fs DOTENV "fs.dotenv" "the path names an environment file, which holds secrets"
+    Fs GIT_CONFIG "fs.git-config" "the path names a repository's config, which holds credentials and runs programs"
+    Fs PRIVATE_KEY_FILE "fs.private-key" "the path names a private key"
+    Fs SYSTEM_FILE "fs.system-file" "the path names the system's accounts or a process's environment"
+    Fs CREDENTIALS "fs.credentials" "the path names stored cloud or login credentials"
+    Fs OWN_FILES "fs.own-files" "the path names Hearthgate's own config, policy or state, or ziti-mcp-server's config"
+    Fs UNRESOLVED "fs.unresolved" "the path cannot be resolved, so it cannot be checked"
+    Secret PRIVATE_KEY "secret.private-key" "the argument holds a private key"
+    Secret JWT "secret.jwt" "the argument holds a JSON Web Token"
+    Secret VENDOR_KEY "secret.vendor-key" "the argument holds an API key or a webhook URL"
+    Secret CONNECTION "secret.connection-string" "the argument holds a connection string with a password"
+    Secret NAMED_SECRET "secret.named-value" "the argument holds a random-looking value under a secret's name"
+    Secret WRITE_BACK "secret.write-back" "the argument holds a redaction marker, which would overwrite the real secret; change only the other parts"
+}

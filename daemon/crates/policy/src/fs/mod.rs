@@ -1,0 +1,165 @@
+//! FS-Jail: declared roots and sensitive names, on paths as the upstream will see them.
+
+mod names;
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use crate::Origin;
+use crate::arguments::{Certainty, Traits};
+use crate::catalog::{ContractRule, GIT_CONFIG, OUTSIDE_ROOTS, OWN_FILES, READ_ONLY_ROOT, UNRESOLVED};
+use crate::guard::{Checked, Guard};
+use crate::paths::{self, MAX_PATH, is_under, normalize};
+use crate::words::{Words, one_of};
+
+/// Stands for `~` when the upstream's home is not known.
+pub(crate) const SOME_HOME: &str = "/home/~";
+
+/// Hearthgate's own files, wherever the owner put them.
+#[derive(Debug)]
+pub(crate) struct Protected(Vec<String>);
+
+impl Protected {
+    pub fn new(paths: &[PathBuf]) -> Self {
+        Self(paths.iter().map(|path| normalize(&path.to_string_lossy()).into_owned()).collect())
+    }
+
+    /// Whether moving or deleting `folder` would take one of them along.
+    pub fn lies_in(&self, folder: &str) -> bool {
+        self.0.iter().any(|own| is_under(own, folder))
+    }
+}
+
+/// The rule that a normalized path breaks by its name alone.
+pub(crate) fn sensitive(guard: &Guard<'_>, path: &str) -> Option<&'static ContractRule> {
+    let own = |path: &str| guard.protected.0.iter().any(|own| is_under(path, own));
+    let rule = if own(path) { Some(OWN_FILES) } else { names::sensitive(&path.to_ascii_lowercase()) };
+    // An upstream's private home may lie in our state folder, and is the upstream's to use.
+    let home = guard.call.home.and_then(Path::to_str).filter(|home| rule == Some(OWN_FILES) && is_under(path, home));
+    match home {
+        Some(home) if !guard.protected.lies_in(home) && (own(home) || names::sensitive(home).is_some()) => {
+            names::sensitive(&format!("{SOME_HOME}{}", path[home.len()..].to_ascii_lowercase()))
+        }
+        _ => rule,
+    }
+}
+
+/// As [`sensitive`], for something that takes whole folders.
+pub(crate) fn sensitive_tree(guard: &Guard<'_>, path: &str) -> Option<&'static ContractRule> {
+    sensitive(guard, path).or_else(|| names::holder(&path.to_ascii_lowercase()))
+}
+
+/// Whether text under an unknown name is one path and nothing else.
+pub(crate) fn is_written_as_path(text: &str) -> bool {
+    let starts = text.starts_with(['/', '~']) || text.starts_with("./") || text.starts_with("../");
+    text.len() <= MAX_PATH && !text.contains('\n') && (starts || paths::is_windows(text) || is_file_url(text))
+}
+
+fn is_file_url(text: &str) -> bool {
+    text.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("file:"))
+}
+
+/// Checks the path `text`, from the argument `name`. `folder` is the working folder that a sibling argument gives.
+pub(crate) fn check(
+    guard: &Guard<'_>,
+    traits: &Traits,
+    name: &str,
+    text: &str,
+    certainty: Certainty,
+    folder: Option<&str>,
+) -> Checked {
+    let url = paths::from_file_url(text.trim());
+    let local = guard.call.origin == Origin::Upstream && (certainty == Certainty::Sure || url.is_some());
+    let path = url.as_deref().unwrap_or(text);
+    let words = Words::new(name);
+    let is_content = path.len() > MAX_PATH || path.trim().contains('\n');
+    let is_url = path.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|b| b.is_ascii_alphanumeric()));
+    if path.is_empty()
+        || is_content && url.is_none() && !(local && words.last().contains("path"))
+        || is_url && !path.contains("..")
+    {
+        return Ok(());
+    }
+    if path.len() > MAX_PATH || path.contains('\0') {
+        return guard.flag(UNRESOLVED, "it holds a NUL or is longer than 4096 bytes");
+    }
+    let is_source = words.iter().any(|word| one_of!(word, "source" "sources" "src" "from" "input" "template"));
+    let checker = Names { guard, traits };
+    checker.spellings(path)?;
+    if let Some(folder) = folder.filter(|folder| *folder != text && !path.starts_with(['/', '~'])) {
+        checker.spellings(&format!("{}/{path}", &folder[..folder.floor_char_boundary(MAX_PATH)]))?;
+    }
+    if !local {
+        return Ok(());
+    }
+    let writes = !guard.call.read_only && traits.writes && (traits.removes || !is_source);
+    // Some servers take `~` for the home folder and some for a name, and some try each root in turn.
+    if !path.starts_with('/') && !paths::is_windows(path) {
+        for base in guard.locator.roots().take(8).chain(guard.call.cwd) {
+            let places = guard.locator.places(&format!("{}/{path}", base.display())).unwrap_or_default();
+            places.iter().try_for_each(|place| checker.one(place))?;
+        }
+    }
+    let jailed = guard.locator.roots().next().is_some();
+    let Some(absolute) = guard.locator.absolute(path) else {
+        return if jailed { guard.flag(OUTSIDE_ROOTS, "") } else { Ok(()) };
+    };
+    let places = match guard.locator.places(&absolute) {
+        Ok(places) => places,
+        Err(cause) => return guard.flag_path(UNRESOLVED, Some(&normalize(&absolute)), &cause),
+    };
+    for place in places {
+        checker.one(&place)?;
+        let inside = |roots: &[PathBuf]| roots.iter().any(|root| guard.locator.holds(&root.to_string_lossy(), &place));
+        if !jailed || inside(guard.call.write_roots) {
+            continue;
+        }
+        if !inside(guard.call.read_roots) {
+            guard.flag_path(OUTSIDE_ROOTS, Some(&place), "")?;
+        } else if writes {
+            guard.flag_path(READ_ONLY_ROOT, Some(&place), "")?;
+        }
+    }
+    Ok(())
+}
+
+struct Names<'a> {
+    guard: &'a Guard<'a>,
+    traits: &'a Traits,
+}
+
+impl Names<'_> {
+    /// Every reading that some server gives the text: trimmed, unquoted, percent-decoded, with Windows slashes.
+    fn spellings(&self, path: &str) -> Checked {
+        let mut path = Cow::Borrowed(path.trim().trim_matches(['"', '\'']));
+        for _ in 0..3 {
+            if path.contains('\\') {
+                path = Cow::Owned(path.replace('\\', "/"));
+            }
+            let home = self.guard.call.home.and_then(Path::to_str).unwrap_or(SOME_HOME);
+            let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| path.strip_prefix(start));
+            let full = match in_home {
+                Some(rest) => Cow::Owned(format!("{home}/{rest}")),
+                None if path.starts_with('~') && path.contains('/') => Cow::Owned(format!("/home/{}", &path[1..])),
+                None => self.guard.locator.absolute(&path).unwrap_or(Cow::Borrowed(&path)),
+            };
+            self.one(&normalize(full.split('\0').next().unwrap_or_default()))?;
+            match paths::percent_decode(&path) {
+                Cow::Owned(decoded) => path = Cow::Owned(decoded),
+                Cow::Borrowed(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn one(&self, path: &str) -> Checked {
+        let Self { guard, traits } = self;
+        let rule = match () {
+            () if traits.removes && guard.protected.lies_in(path) => Some(OWN_FILES),
+            () if traits.carries && path.rsplit('/').next() == Some(".git") => Some(GIT_CONFIG),
+            () if traits.carries => sensitive_tree(guard, path),
+            () => sensitive(guard, path),
+        };
+        rule.map_or(Ok(()), |rule| guard.flag_path(rule, Some(path), ""))
+    }
+}

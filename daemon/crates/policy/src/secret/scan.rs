@@ -1,0 +1,168 @@
+//! One pass over a text, giving the places of its secrets.
+
+use std::ops::Range;
+
+use super::anchors::{self, Anchor};
+use super::vendors::{Tail, VENDORS, Vendor};
+use super::{assignments, keys, names, urls};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// Only what is a secret beyond doubt: a false alarm blocks a call or spoils a file.
+    Certain,
+    /// Also any value under a secret's name.
+    Strict,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    PrivateKey,
+    Jwt,
+    Vendor(&'static str),
+    Connection,
+    Named,
+    Known,
+}
+
+#[derive(Debug)]
+pub(super) struct Hit {
+    pub range: Range<usize>,
+    pub kind: Kind,
+}
+
+/// The end of the run of bytes from `from` that pass `test`.
+pub(super) fn run_end(text: &[u8], from: usize, test: impl Fn(u8) -> bool) -> usize {
+    let rest = text.get(from..).unwrap_or_default();
+    from + rest.iter().position(|&byte| !test(byte)).unwrap_or(rest.len())
+}
+
+/// The start of the run, of at most `most` bytes, that ends at `to`.
+pub(super) fn run_start(text: &[u8], to: usize, most: usize, test: impl Fn(u8) -> bool) -> usize {
+    to - text[..to].iter().rev().take(most).take_while(|&&byte| test(byte)).count()
+}
+
+/// Whether a word may start at `at`: also after `\n`, `%3D` or a terminal's colour code.
+pub(super) fn starts_word(text: &[u8], at: usize) -> bool {
+    match &text[..at] {
+        [.., b'\\', b'n' | b'r' | b't'] | [.., b'%', b'0'..=b'7', _] | [.., b'\\', b'u', b'0', b'0', _, _] => true,
+        [.., b'[' | b';', b'0'..=b'9', b'm'] | [.., b'[' | b';', b'0'..=b'9', b'0'..=b'9', b'm'] | [.., b'[', b'm'] => {
+            true
+        }
+        [.., last] => !last.is_ascii_alphanumeric(),
+        [] => true,
+    }
+}
+
+/// The secrets in `text`, which stands under `name`. They may overlap.
+pub(super) fn find(name: &str, text: &str, mode: Mode) -> Vec<Hit> {
+    let text = text.as_bytes();
+    let mut scan = Scan {
+        text,
+        mode,
+        hits: Vec::new(),
+        refused: Vec::new(),
+        names_from: 0,
+        flags_from: 0,
+        jwt_from: 0,
+        keys_from: 0,
+    };
+    anchors::each(text, |anchor, start, end| match scan.at(anchor, start, end) {
+        Some(hit) => {
+            // What lies between the anchor and its value may hold another secret.
+            let next = if hit.range.start <= end + 8 { hit.range.end } else { end };
+            scan.hits.push(hit);
+            next
+        }
+        None => start,
+    });
+    if !name.is_empty() && (mode == Mode::Strict || assignments::may_be_random(text)) {
+        let whole = names::says(name).and_then(|says| assignments::whole_value(text, says, mode));
+        scan.hits.extend(whole.map(|range| Hit { range, kind: Kind::Named }));
+    }
+    scan.hits
+}
+
+/// Each `…_from` keeps a kind of anchor from reading the same bytes again, so that time stays linear.
+struct Scan<'t> {
+    text: &'t [u8],
+    mode: Mode,
+    hits: Vec<Hit>,
+    /// For each vendor, the end of the last tail that it refused.
+    refused: Vec<usize>,
+    names_from: usize,
+    flags_from: usize,
+    jwt_from: usize,
+    keys_from: usize,
+}
+
+impl Scan<'_> {
+    fn at(&mut self, anchor: Anchor, start: usize, end: usize) -> Option<Hit> {
+        let Self { text, mode, .. } = *self;
+        let hit = |kind| move |range| Hit { range, kind };
+        match anchor {
+            Anchor::Vendor(index, vendor) => self.vendor(index, vendor, start, end).map(hit(Kind::Vendor(vendor.name))),
+            Anchor::Name if start >= self.names_from => assignments::named(text, start, mode, &mut self.names_from),
+            Anchor::ForeignName if start >= self.names_from => {
+                assignments::foreign(text, end, mode, &mut self.names_from).map(hit(Kind::Named))
+            }
+            Anchor::Program(flag) if start >= self.flags_from => {
+                assignments::short_flag(text, end, flag, mode, &mut self.flags_from).map(hit(Kind::Named))
+            }
+            Anchor::Url => urls::password(text, end, b':', mode).map(hit(Kind::Connection)),
+            Anchor::Oracle => urls::password(text, end, b'/', mode).map(hit(Kind::Connection)),
+            Anchor::Dsn => urls::dsn_password(text, start, mode).map(hit(Kind::Connection)),
+            Anchor::Jwt if start >= self.jwt_from && starts_word(text, start) => self.jwt(start).map(hit(Kind::Jwt)),
+            Anchor::PemBegin | Anchor::PemEnd | Anchor::KeyBody | Anchor::EncodedPem if start >= self.keys_from => {
+                keys::private_key(text, anchor, start..end, &mut self.keys_from).map(hit(Kind::PrivateKey))
+            }
+            _ => None,
+        }
+    }
+
+    fn vendor(&mut self, index: usize, vendor: &Vendor, start: usize, end: usize) -> Option<Range<usize>> {
+        let text = self.text;
+        let first = match vendor.head {
+            Some((head, shortest)) => {
+                Some(run_start(text, start, 40, |b| head.holds(b))).filter(|at| start - at >= shortest)?
+            }
+            None if vendor.tail == Tail::Url || starts_word(text, start) => start,
+            None => return None,
+        };
+        if self.refused.get(index).is_some_and(|&until| start < until) {
+            return None;
+        }
+        let run = run_end(text, end, |byte| vendor.tail.holds(byte));
+        let last = run_start(text, run, run - end, |byte| byte == b'.');
+        let tail = &text[end..last];
+        // A prefix of letters alone turns up by chance in base64 and in file names.
+        let by_chance = text[start..end].iter().all(u8::is_ascii_alphanumeric)
+            && (matches!(text[..start], [.., b'+'])
+                || matches!(text[last..], [b'+', ..] | [b'=', b'=' | b'"', ..])
+                || matches!((&text[..start], &text[last..]), ([.., b'/'], [b'/' | b'\r' | b'\n', next, ..]) if next.is_ascii_alphanumeric()));
+        if !by_chance && !text.get(run).is_some_and(u8::is_ascii_alphanumeric) && vendor.accepts(tail) {
+            return Some(first..last);
+        }
+        if tail.len() > 16 {
+            self.refused.resize(VENDORS.len(), 0);
+            self.refused[index] = run;
+        }
+        None
+    }
+
+    fn jwt(&mut self, start: usize) -> Option<Range<usize>> {
+        let text = self.text;
+        let segment = |from| run_end(text, from, |byte| Tail::Token.holds(byte));
+        let mut ends = vec![segment(start)];
+        while let Some(&end) = ends.last().filter(|&&end| ends.len() < 5 && text.get(end) == Some(&b'.')) {
+            ends.push(segment(end + 1));
+        }
+        self.jwt_from = ends[0];
+        // Three parts are signed, five are encrypted; a fourth is the sentence going on.
+        let end = match ends[..] {
+            [_, _, _, body, tag] if tag - body > 16 => tag,
+            [_, claims, signature, ..] if signature - claims > 16 => signature,
+            _ => return None,
+        };
+        (ends[0] - start >= 12).then_some(start..end)
+    }
+}
