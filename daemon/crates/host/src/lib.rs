@@ -7,14 +7,18 @@
 #![forbid(unsafe_code)]
 
 #[macro_use]
+pub mod facts;
+#[macro_use]
 mod sources;
 
+mod advisories;
 mod allow;
+mod clues;
 mod collector;
 mod config;
 mod containers;
-#[macro_use]
-pub mod facts;
+mod diagnose;
+mod gather;
 mod homelab;
 mod lanes;
 mod probe;

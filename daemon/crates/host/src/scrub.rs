@@ -3,7 +3,14 @@
 //! The gateway redacts every reply, but it sees only what is left after a tail, a search or a cut. A secret must not
 //! lose, in one of those, the context by which it is recognised.
 
-const MASK: &str = "[REDACTED]";
+use std::sync::LazyLock;
+
+use hearthgate_policy::Redactor;
+use jiff::Timestamp;
+
+pub const MASK: &str = "[REDACTED]";
+/// How many lines of a failing unit or container are shown to one who may not search its log.
+pub const LAST_FEW: usize = 6;
 const LONGEST_LINE: usize = 1000;
 
 /// One line of a log as text: without colour codes, and cut short only after it is redacted.
@@ -22,8 +29,15 @@ pub fn line(raw: &[u8]) -> String {
     text
 }
 
-pub fn redact(text: &str) -> String {
-    text[..text.floor_char_boundary(LONGEST_LINE)].rsplit_once(' ').map_or("", |(head, _)| head).to_owned()
+fn redact(text: &str) -> String {
+    static REDACTOR: LazyLock<Redactor> = LazyLock::new(Redactor::default);
+    REDACTOR.text_strict(text).into_owned()
+}
+
+/// Whether `line` holds the lower-case `needle`. Secrets do not count, or a search could spell one out.
+pub fn shows(line: &str, needle: &str) -> bool {
+    let holds = |text: &str| text.to_lowercase().contains(needle);
+    needle.is_empty() || (holds(line) && holds(&redact(line)))
 }
 
 fn without_colours(text: &str) -> String {
@@ -51,7 +65,8 @@ pub fn mask_keys<'a>(lines: impl IntoIterator<Item = &'a mut String>) {
             let start = line[..marker].trim_end_matches(is_base64).len();
             line.replace_range(start.., "[REDACTED private key]");
         } else {
-            mask_base64(line, if inside { 16 } else { 60 });
+            let bare = line.trim_matches(is_base64).is_empty() && !line.starts_with('/');
+            mask_base64(line, if inside || bare { 20 } else { 60 });
         }
         previous = Some(line);
     }
@@ -68,7 +83,7 @@ fn mask_base64(line: &mut String, shortest: usize) {
     let start = body.trim_end_matches(is_base64).len();
     let run = &body[start..];
     let capitals = || run.bytes().filter(u8::is_ascii_uppercase).count();
-    if run.len() >= shortest && (shortest == 1 || capitals() * 6 >= run.len()) {
+    if run.len() >= shortest && (shortest == 1 || (capitals() * 6 >= run.len() && run.contains(char::is_lowercase))) {
         line.replace_range(start..body.len(), MASK);
     }
 }
@@ -101,14 +116,24 @@ impl KnownSecrets {
         Self(secrets)
     }
 
-    /// [`line`], with these secrets masked first.
-    pub fn line(&self, raw: &[u8]) -> String {
-        let mut text = String::from_utf8_lossy(raw);
-        for secret in &self.0 {
-            if text.contains(secret) {
-                text = text.replace(secret, MASK).into();
-            }
-        }
-        line(text.as_bytes())
+    /// The lines of one message, with these secrets and any private key masked.
+    pub fn lines(&self, message: &str) -> Vec<String> {
+        let mut lines = self.masked_lines(message);
+        mask_keys(&mut lines);
+        lines
+    }
+
+    /// The lines of consecutive messages, each with its message's time.
+    pub fn timed_lines<'a>(&self, messages: impl Iterator<Item = (Timestamp, &'a str)>) -> Vec<(Timestamp, String)> {
+        let split = |(time, message)| self.masked_lines(message).into_iter().map(move |line| (time, line));
+        let mut lines: Vec<_> = messages.flat_map(split).collect();
+        mask_keys(lines.iter_mut().map(|(_, line)| line));
+        lines
+    }
+
+    fn masked_lines(&self, message: &str) -> Vec<String> {
+        let present = self.0.iter().filter(|secret| message.contains(*secret));
+        let masked = present.fold(message.to_owned(), |text, secret| text.replace(secret, MASK));
+        masked.lines().map(|text| line(text.as_bytes())).collect()
     }
 }

@@ -45,6 +45,25 @@ pub enum CollectorQuery {
         log: usize,
         lines: usize,
     },
+    Units(Which),
+    Journal(Search),
+    /// With CPU use over `sample_ms`, unless that is zero.
+    Activity {
+        sample_ms: u64,
+    },
+    Holders {
+        pids: Vec<u32>,
+    },
+    /// In our own network namespace, or in that of `pid`.
+    Listeners {
+        pid: Option<u32>,
+    },
+    Markers,
+    Certificates,
+    ConfigFiles,
+    Deployment,
+    Advisories,
+    Storage,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,27 +72,57 @@ pub enum CollectorFacts {
     Memory(Found<Memory>),
     Filesystems(Found<Vec<Filesystem>>),
     Tail(Found<Tail>),
+    Units(Found<Units>),
+    Journal(Found<Log>),
+    Activity(Found<Activity>),
+    Holders(Found<Vec<Holder>>),
+    Listeners(Found<Vec<Listener>>),
+    Markers(Found<Vec<Marker>>),
+    Certificates(Found<Certificates>),
+    ConfigFiles(Found<ConfigFiles>),
+    Deployment(Found<Deployment>),
+    Advisories(Found<Advisories>),
+    Storage(Found<Storage>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ProbeQuery {
     /// For a mount that the collector may not reach.
     Capacity { path: String },
+    /// `mounts` are the mount points under `root`, which are never touched.
+    Walk { root: String, mounts: Vec<String>, budget_ms: u64 },
+    /// Large open files on the filesystem at `mount`. Looking for `mapped` ones as well is slow.
+    OpenFiles { mount: String, mapped: bool },
+    /// Which process has each of these sockets.
+    Sockets { inodes: Vec<u64> },
+    /// The newest entries of a folder.
+    Newest { folder: String },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ProbeFacts {
     Capacity(Found<Capacity>),
+    Walk(Found<Walk>),
+    OpenFiles(Found<OpenFiles>),
+    /// Pairs of an inode and a pid.
+    Sockets(Found<Vec<(u64, u32)>>),
+    Newest(Found<Vec<Entry>>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ContainersQuery {
-    List,
+    /// Every allowed container, or the one named. With `inspect`, also its state in depth and why it fails.
+    List {
+        name: Option<String>,
+        inspect: bool,
+    },
+    Logs(Search),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ContainersFacts {
-    List(Found<()>),
+    List(Found<Fleet>),
+    Logs(Found<Log>),
 }
 
 /// What a role needs under Landlock. Only paths that exist are listed.

@@ -1,7 +1,7 @@
 //! Uptime, memory and pressure, from /proc.
 
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -45,17 +45,40 @@ pub fn uptime() -> Result<Uptime, String> {
         load_1m,
         load_5m,
         load_15m,
+        cpu_pressure: pressure("cpu"),
+        io_pressure: pressure("io"),
     })
 }
 
 pub fn time(second: i64) -> Timestamp {
-    Timestamp::from_second(second).unwrap_or_default()
+    Timestamp::from_second(second).unwrap_or(if second < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
 
 /// The host's CPUs, whatever quota or affinity this process has.
 pub fn cpus() -> u32 {
     let stat = read("/proc/stat").unwrap_or_default();
     stat.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu ")).count().max(1) as u32
+}
+
+pub fn oom_kills() -> u64 {
+    value(&read("/proc/vmstat").unwrap_or_default(), "oom_kill").unwrap_or(0)
+}
+
+/// A file that holds one number.
+pub fn number(path: impl AsRef<Path>) -> Option<u64> {
+    read(path).ok()?.trim().parse().ok()
+}
+
+/// The paths in a folder, sorted. One that cannot be listed is empty.
+pub fn list(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub fn memory() -> Result<Memory, String> {

@@ -1,18 +1,50 @@
 //! The collector: /proc, /sys, D-Bus, the journal and the configured files.
 
+mod accounts;
+mod bus;
+mod certificates;
+mod cgroups;
+mod files;
+mod history;
+mod journal;
 mod kernel;
 mod mount_table;
 mod mounts;
+mod obstacles;
+mod packages;
+mod processes;
+mod program;
+mod smart;
+mod sockets;
+mod storage;
 mod tail;
+mod unit_properties;
+mod units;
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::facts::Tail;
+use crate::allow::{Names, is_unit_name};
+use crate::facts::{Log, Search, Tail};
 use crate::lanes::{Lanes, Stalled};
 use crate::{CollectorFacts, CollectorQuery, HostConfig, Needs};
+
+const READABLE: &[&str] = &[
+    "/proc",
+    "/sys",
+    "/dev/null",
+    "/etc/fstab",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/machine-id",
+    "/etc/os-release",
+    "/etc/ld.so.cache",
+];
+const PACKAGE_DATABASES: &[&str] = &["/var/lib/dpkg", "/var/lib/rpm", "/etc/rpm"];
+const LIBRARIES: &[&str] = &["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix/store"];
 
 /// Opens configured files for reading, by their index in [`HostConfig::files`].
 pub trait Opener: Send + Sync {
@@ -24,22 +56,34 @@ pub struct Collector<O> {
     files: Vec<PathBuf>,
     opener: O,
     lanes: Lanes,
+    bus: bus::Bus,
 }
 
 impl<O: Opener> Collector<O> {
     /// Does no I/O and needs no runtime.
     pub fn new(config: &HostConfig, opener: O) -> Self {
-        Self { config: Arc::new(config.clone()), files: config.files(), opener, lanes: Lanes::default() }
+        let bus = bus::Bus::new(config.timeout());
+        Self { config: Arc::new(config.clone()), files: config.files(), opener, lanes: Lanes::default(), bus }
     }
 
     /// To be called before the sandbox closes.
     pub fn needs(&self) -> Needs {
-        let existing = |paths: &[&str]| paths.iter().map(PathBuf::from).filter(|path| path.exists()).collect();
-        Needs {
-            read: existing(&["/proc", "/sys", "/etc/fstab"]),
-            sockets: existing(&["/run/dbus"]),
-            ..Needs::default()
+        let existing =
+            |paths: &[&str]| paths.iter().map(PathBuf::from).filter(|path| path.exists()).collect::<Vec<_>>();
+        let mut read = existing(&[READABLE, &journal::FOLDERS, &[smart::SMARTD_STATE]].concat());
+        let mut programs = vec!["journalctl", "zpool"];
+        if let Some(database) = &self.config.advisory_db {
+            read.extend(existing(PACKAGE_DATABASES));
+            read.extend(Some(database.clone()).filter(|path| path.is_dir()));
+            programs.push("rpm");
         }
+        let folders = self.config.certificates.iter().filter(|path| path.is_dir());
+        read.extend(folders.flat_map(|folder| certificates::folders_for(folder)).filter(|path| path.is_dir()));
+        let mut execute: Vec<PathBuf> = programs.into_iter().filter_map(program::find).collect();
+        if !execute.is_empty() {
+            execute.extend(existing(LIBRARIES));
+        }
+        Needs { read, execute, devices: existing(&["/dev/zfs"]), sockets: existing(&[bus::SOCKET_FOLDER]) }
     }
 
     pub async fn answer(&self, query: CollectorQuery) -> CollectorFacts {
@@ -51,7 +95,44 @@ impl<O: Opener> Collector<O> {
                 Facts::Filesystems(mounts::filesystems(&self.lanes, &self.config, path).await)
             }
             Query::Tail { log, lines } => Facts::Tail(self.tail(log, lines).await),
+            Query::Units(which) => Facts::Units(self.units(which).await),
+            Query::Journal(search) => Facts::Journal(self.search(&search).await),
+            Query::Activity { sample_ms } => {
+                let sample = Duration::from_millis(sample_ms.min(500));
+                Facts::Activity(self.in_proc("activity", move |listed| processes::activity(sample, listed)).await)
+            }
+            Query::Holders { pids } => {
+                let read = move |listed: &Names| Ok(pids.iter().map(|pid| processes::holder(*pid, listed)).collect());
+                Facts::Holders(self.in_proc("holders", read).await)
+            }
+            Query::Listeners { pid } => {
+                Facts::Listeners(self.in_proc("ports", move |listed| sockets::listeners(pid, listed)).await)
+            }
+            Query::Markers => Facts::Markers(Ok(self.markers().await)),
+            Query::Certificates => Facts::Certificates(Ok(self.certificates().await)),
+            Query::ConfigFiles => Facts::ConfigFiles(Ok(self.config_files().await)),
+            Query::Deployment => Facts::Deployment(self.deployment().await),
+            Query::Advisories => Facts::Advisories(self.advisories().await),
+            Query::Storage => Facts::Storage(self.storage().await),
         }
+    }
+
+    /// Runs `read` off the runtime, with the list of services that it may speak of.
+    async fn in_proc<T: Send + 'static>(
+        &self,
+        lane: &str,
+        read: impl FnOnce(&Names) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, String> {
+        let listed = Names::new(&self.config.services);
+        self.lanes.run(lane, self.config.timeout(), move || read(&listed)).await?
+    }
+
+    async fn search(&self, search: &Search) -> Result<Log, String> {
+        let mut secrets = crate::scrub::KnownSecrets::default();
+        if let Some(unit) = search.source.as_ref().filter(|unit| unit.contains('.') && is_unit_name(unit)) {
+            secrets = self.bus.unit(unit).await.map(|unit| unit.secrets()).unwrap_or_default();
+        }
+        journal::search(search, &secrets, &self.config).await
     }
 
     async fn tail(&self, log: usize, lines: usize) -> Result<Tail, String> {

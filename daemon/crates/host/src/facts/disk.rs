@@ -1,8 +1,9 @@
 //! Filesystems and what fills them.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Flag;
+use super::{Flag, Holder};
 use crate::text::percent;
 
 records! {
@@ -31,6 +32,49 @@ records! {
         pub inodes_total: u64,
         pub inodes_used: u64,
         pub inodes_used_percent: u8,
+    }
+
+    /// What is under one folder, on its own filesystem, by allocated size. A hard-linked file counts once.
+    pub struct Walk {
+        pub root: String,
+        pub bytes: u64,
+        pub entries: u64,
+        /// Stopped at its deadline, so every figure is a lower bound.
+        pub partial: Flag,
+        pub unreadable_folders: u64,
+        /// The largest and the most crowded folders, less those that only lead to another in the list.
+        pub folders: Vec<Folder>,
+        pub files: Vec<Entry>,
+    }
+
+    pub struct Folder {
+        pub path: String,
+        pub bytes: u64,
+        pub entries: u64,
+    }
+
+    pub struct Entry {
+        pub path: String,
+        pub bytes: u64,
+        pub modified: Timestamp,
+        pub folder: Flag,
+    }
+
+    pub struct OpenFiles {
+        /// Largest first.
+        pub files: Vec<OpenFile>,
+        /// Processes whose descriptors we may not list.
+        pub closed_processes: u64,
+    }
+
+    pub struct OpenFile {
+        pub path: String,
+        pub bytes: u64,
+        pub deleted: Flag,
+        pub writing: Flag,
+        /// The first holder's descriptor. Without one the file is only mapped, and its size is that of the mapping.
+        pub descriptor: Option<u32>,
+        pub holders: Vec<Holder>,
     }
 }
 

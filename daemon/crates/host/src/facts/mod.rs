@@ -17,8 +17,20 @@ macro_rules! records {
 /// A `bool` that is written only when true.
 pub type Flag = bool;
 
+mod containers;
 mod disk;
+mod evidence;
+mod files;
+mod processes;
+mod storage;
 mod system;
+mod units;
 
+pub use containers::*;
 pub use disk::*;
+pub use evidence::*;
+pub use files::*;
+pub use processes::*;
+pub use storage::*;
 pub use system::*;
+pub use units::*;

@@ -1,6 +1,10 @@
 //! The host tools: their arguments, and the way from a call to its reply.
 
+mod incidents;
+mod listings;
 mod logs;
+mod overview;
+mod report;
 mod specs;
 mod system;
 
@@ -10,6 +14,7 @@ use serde_json::{Map, Value, json};
 
 pub use specs::{ToolSpec, tools};
 
+use crate::allow::{self, Names};
 use crate::text::Page;
 use crate::{HostConfig, Sources};
 
@@ -26,7 +31,8 @@ pub struct Reply {
     pub refusal: Option<Refusal>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("Refused by {rule_id} (argument `{argument}`): {reason}; {remedy}.")]
 pub struct Refusal {
     /// The allow list, such as `host.logs`.
     pub rule_id: &'static str,
@@ -55,12 +61,26 @@ pub async fn call(
         "memory" => system::memory(none()?, sources).await,
         "disk_usage" => system::disk_usage(parse(arguments)?, config, sources).await,
         "tail_logs" => logs::tail_logs(parse(arguments)?, config, sources).await,
+        "search_journal" => logs::search_journal(parse(arguments)?, config, sources).await,
+        "container_logs" => logs::container_logs(parse(arguments)?, config, sources).await,
+        // Boxed, so that the quick tools do not carry the state of these.
+        "overview" => Box::pin(overview::overview(none()?, config, sources)).await,
+        "incident_report" => Box::pin(incidents::incident_report(parse(arguments)?, config, sources)).await,
+        "evidence_snapshot" => Box::pin(incidents::evidence_snapshot(parse(arguments)?, config, sources)).await,
+        "propose_remediation" => Box::pin(incidents::propose_remediation(parse(arguments)?, config, sources)).await,
+        "service_status" => listings::service_status(parse(arguments)?, config, sources).await,
+        "docker_containers" => listings::docker_containers(none()?, config, sources).await,
+        "processes" => listings::processes(parse(arguments)?, config, sources).await,
+        "listening_ports" => listings::listening_ports(parse(arguments)?, config, sources).await,
         _ => return Err(BadArguments(format!("there is no host tool named {name:?}"))),
     };
     match outcome {
         Ok(reply) => Ok(reply),
         Err(Stop::Bad(error)) => Err(error),
-        Err(Stop::Refused(refusal)) => Ok(Reply::refused(refusal)),
+        Err(Stop::Refused(refusal)) => {
+            let fields = json!({"error": refusal.reason});
+            Ok(Reply::new(false, fields, Page::default().line(refusal.to_string())).refusing(refusal))
+        }
         Err(Stop::Unchecked(reason)) => Ok(Reply::failed(&format!("could not check: {reason}"))),
     }
 }
@@ -111,12 +131,40 @@ impl Stop {
     }
 }
 
-/// A path argument. Only its spelling is judged.
-fn absolute(path: &str) -> Result<(), Stop> {
-    if path.starts_with('/') && path.len() <= 4096 && !path.contains('\0') {
-        return Ok(());
+/// With no path, some disk must be listed.
+fn allowed_disk(path: Option<&str>, config: &HostConfig) -> Result<(), Stop> {
+    if !path.map_or(!config.disks.is_empty(), |path| config.allows_disk(path)) {
+        return Err(Stop::unlisted("host.disks", "path", "disk path", config.disks.clone()));
     }
-    Err(Stop::bad("path: expected an absolute path, such as /srv/data"))
+    if path.is_some_and(|path| !path.starts_with('/') || path.len() > 4096 || path.contains('\0')) {
+        return Err(Stop::bad("path: expected an absolute path, such as /srv/data"));
+    }
+    Ok(())
+}
+
+/// The unit's full name.
+fn allowed_service(name: &str, config: &HostConfig) -> Result<String, Stop> {
+    let unit = allow::unit_name(name.trim());
+    if !Names::new(&config.services).has_unit(&unit) {
+        return Err(Stop::unlisted("host.services", "service", "service", config.services.clone()));
+    }
+    if !allow::is_unit_name(&unit) || unit.starts_with(['.', '@']) || unit.contains("@.") {
+        return Err(Stop::bad("service: expected one unit's name, such as nginx, backup.timer or getty@tty1.service"));
+    }
+    Ok(unit)
+}
+
+fn allowed_container(name: &str, config: &HostConfig) -> Result<String, Stop> {
+    if !Names::new(&config.containers).has(name.trim()) {
+        return Err(Stop::unlisted("host.containers", "container", "container", config.containers.clone()));
+    }
+    container_name(name.trim())
+}
+
+fn container_name(name: &str) -> Result<String, Stop> {
+    allow::is_container_name(name)
+        .then(|| name.to_owned())
+        .ok_or_else(|| Stop::bad("container: expected one container's name"))
 }
 
 impl Reply {
@@ -132,10 +180,8 @@ impl Reply {
         Self::new(false, json!({"error": error}), Page::default().line(error))
     }
 
-    fn refused(refusal: Refusal) -> Self {
-        let Refusal { rule_id, argument, reason, remedy } = &refusal;
-        let fields = json!({"error": reason, "rule_id": rule_id, "argument": argument, "remedy": remedy});
-        let line = format!("Refused by {rule_id} (argument `{argument}`): {reason}; {remedy}.");
-        Self { refusal: Some(refusal.clone()), ..Self::new(false, fields, Page::default().line(line)) }
+    fn refusing(mut self, refusal: Refusal) -> Self {
+        self.structured["refusal"] = json!(refusal);
+        Self { refusal: Some(refusal), ..self }
     }
 }

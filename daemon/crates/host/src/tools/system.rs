@@ -3,8 +3,10 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Outcome, Reply, Stop, absolute};
+use super::{Outcome, Reply, allowed_disk};
+use crate::diagnose::Context;
 use crate::facts::{Filesystem, Unreadable};
+use crate::gather::{Depth, Inquiry};
 use crate::text::{Page, bytes, count, span};
 use crate::{HostConfig, Sources};
 
@@ -94,17 +96,10 @@ pub struct DiskArguments {
     path: Option<String>,
 }
 
-pub fn allowed_disk(path: Option<&str>, config: &HostConfig) -> Result<(), Stop> {
-    let listed = path.map_or(!config.disks.is_empty(), |path| config.allows_disk(path));
-    if !listed {
-        return Err(Stop::unlisted("host.disks", "path", "disk path", config.disks.clone()));
-    }
-    path.map_or(Ok(()), absolute)
-}
-
 pub async fn disk_usage(DiskArguments { path }: DiskArguments, config: &HostConfig, sources: &impl Sources) -> Outcome {
     allowed_disk(path.as_deref(), config)?;
-    let mut filesystems = ask!(sources.collector, Filesystems { path }).await?;
+    let context = Context { now: jiff::Timestamp::now(), config };
+    let mut filesystems = Inquiry::new(sources, context, Depth::Glance).filesystems(path).await?;
     filesystems.iter_mut().for_each(|filesystem| filesystem.submounts.clear());
     let mut page = Page::default();
     page.table(["MOUNT", "TYPE", "SIZE", "USED", "FREE", "USE", "INODES", "SOURCE"], filesystems.iter().map(disk_row));

@@ -1,0 +1,168 @@
+//! mdraid, ZFS, btrfs, ext4 and temperatures. Nothing here sends a command to a disk.
+
+use std::path::Path;
+
+use super::kernel::{self, file_name, list};
+use super::{Collector, Opener, program, smart};
+use crate::facts::{Array, Storage, Temperature};
+
+impl<O: Opener> Collector<O> {
+    pub(super) async fn storage(&self) -> Result<Storage, String> {
+        let mut storage = self.lanes.run("storage", self.config.timeout(), || survey(Path::new("/"))).await?;
+        if storage.arrays.iter().any(|array| array.kind == "zfs") {
+            match program::output("zpool", &["status", "-p"], self.config.timeout()).await {
+                Ok(status) => {
+                    storage.arrays.retain(|array| array.kind != "zfs");
+                    storage.arrays.extend(parse_zpool(&status));
+                }
+                Err(gap) => storage.gaps.push(format!("ZFS devices and error counts are unknown: {gap}")),
+            }
+        }
+        match smart::from_udisks(&self.bus).await {
+            Some(drives) if !drives.is_empty() => storage.drives = drives,
+            _ if storage.drives.is_empty() && smart::has_physical_disks() => {
+                storage.gaps.push(
+                    "SMART is unknown: neither udisks2 nor smartd has read it, and asking a disk could wake it".into(),
+                );
+            }
+            _ => {}
+        }
+        Ok(storage)
+    }
+}
+
+/// Reads /proc, /sys and smartd's state under `root`.
+fn survey(root: &Path) -> Storage {
+    let mut arrays = parse_mdstat(&kernel::read(root.join("proc/mdstat")).unwrap_or_default());
+    arrays.extend(list(root.join("proc/spl/kstat/zfs")).iter().filter_map(|pool| {
+        let state = kernel::read(pool.join("state")).ok()?.trim().to_owned();
+        Some(Array {
+            kind: "zfs".into(),
+            name: file_name(pool),
+            degraded: state != "ONLINE",
+            state,
+            ..Array::default()
+        })
+    }));
+    arrays.extend(list(root.join("sys/fs/btrfs")).iter().filter_map(|filesystem| btrfs(filesystem)));
+    arrays.extend(list(root.join("sys/fs/ext4")).iter().filter_map(|filesystem| {
+        let errors = kernel::number(filesystem.join("errors_count")).filter(|errors| *errors > 0)?;
+        let errors = vec![format!("{errors} filesystem errors since the last fsck")];
+        Some(Array {
+            kind: "ext4".into(),
+            name: file_name(filesystem),
+            state: "mounted".into(),
+            errors,
+            ..Array::default()
+        })
+    }));
+    Storage {
+        arrays,
+        drives: smart::from_smartd(&root.join(&smart::SMARTD_STATE[1..])),
+        temperatures: list(root.join("sys/class/hwmon")).iter().filter_map(|chip| hottest(chip)).collect(),
+        gaps: Vec::new(),
+    }
+}
+
+fn parse_mdstat(mdstat: &str) -> Vec<Array> {
+    let mut arrays: Vec<Array> = Vec::new();
+    for line in mdstat.lines() {
+        if let Some((name, rest)) = line.split_once(" : ").filter(|(name, _)| name.starts_with("md")) {
+            let (members, state): (Vec<&str>, Vec<&str>) = rest.split(' ').partition(|word| word.contains('['));
+            let failed =
+                members.iter().filter(|member| member.contains("(F)")).filter_map(|member| member.split('[').next());
+            arrays.push(Array {
+                kind: "mdraid".into(),
+                name: name.trim().into(),
+                state: state.join(" "),
+                degraded: rest.starts_with("inactive") || rest.starts_with("broken"),
+                failed_members: failed.map(str::to_owned).collect(),
+                ..Array::default()
+            });
+        } else if let Some(array) = arrays.last_mut().filter(|_| line.starts_with([' ', '\t'])) {
+            let is_map = |word: &&str| word.len() > 2 && word.trim_matches(['[', ']', 'U', '_']).is_empty();
+            if let Some(map) = line.split(' ').find(is_map) {
+                array.degraded |= map.contains('_');
+                array.state = format!("{} {map}", array.state);
+            }
+            // A firmware RAID's container is always inactive.
+            if line.contains("super external:imsm") || line.contains("super external:ddf") {
+                array.degraded = false;
+            }
+            if let Some(start) = ["recovery", "resync", "reshape", "check"].iter().find_map(|word| line.find(word)) {
+                array.activity = Some(line[start..].split(" (").next().unwrap_or_default().trim().to_owned());
+            }
+        }
+    }
+    arrays
+}
+
+fn parse_zpool(status: &str) -> Vec<Array> {
+    let mut pools: Vec<Array> = Vec::new();
+    for line in status.lines().map(str::trim) {
+        if let Some(name) = line.strip_prefix("pool: ") {
+            pools.push(Array { kind: "zfs".into(), name: name.into(), ..Array::default() });
+        }
+        let Some(pool) = pools.last_mut() else { continue };
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["state:", state] => (pool.state, pool.degraded) = (state.into(), state != "ONLINE"),
+            ["scan:", what, "in", "progress", ..] => pool.activity = Some(format!("{what} in progress")),
+            ["errors:", first, ..] if first != "No" => pool.errors.push(line["errors:".len()..].trim().into()),
+            [device, state, read, write, checksum, ..]
+                if [read, write, checksum].iter().all(|n| n.parse::<u64>().is_ok()) =>
+            {
+                let groups = ["mirror-", "raidz", "draid", "replacing-", "spare-"];
+                if device == pool.name || groups.iter().any(|group| device.starts_with(group)) {
+                    continue;
+                }
+                if state != "ONLINE" {
+                    let was = line.split_once(" was ").map(|(_, path)| path);
+                    pool.failed_members.push(format!("{} ({state})", was.unwrap_or(device)));
+                }
+                if [read, write, checksum] != ["0"; 3] {
+                    pool.errors.push(format!("{device}: {read} read, {write} write and {checksum} checksum errors"));
+                }
+            }
+            _ => {}
+        }
+    }
+    pools
+}
+
+fn btrfs(filesystem: &Path) -> Option<Array> {
+    let label = kernel::read(filesystem.join("label")).ok()?.trim().to_owned();
+    let name = if label.is_empty() { file_name(filesystem) } else { label };
+    let mut array = Array { kind: "btrfs".into(), name, state: "mounted".into(), ..Array::default() };
+    for device in list(filesystem.join("devinfo")) {
+        if kernel::number(device.join("missing")) == Some(1) {
+            array.degraded = true;
+            array.failed_members.push(format!("devid {} (missing)", file_name(&device)));
+        }
+        let counters = kernel::read(device.join("error_stats")).unwrap_or_default();
+        let counters = counters.lines().filter(|counter| !counter.ends_with(" 0"));
+        array.errors.extend(counters.map(|counter| format!("devid {}: {counter}", file_name(&device))));
+    }
+    Some(array)
+}
+
+/// A chip's sensor that is nearest its limit.
+fn hottest(chip: &Path) -> Option<Temperature> {
+    // Reading drivetemp resets the spin-down timer of some disks.
+    let name = kernel::read(chip.join("name")).ok().filter(|name| name.trim() != "drivetemp")?;
+    let sensors = list(chip).into_iter().filter_map(|input| {
+        let file = file_name(&input);
+        let sensor = file.strip_suffix("_input").filter(|sensor| sensor.starts_with("temp"))?;
+        // Unconnected sensors and unset limits read as absurd values.
+        let degrees = |suffix| {
+            let value = kernel::number(chip.join(format!("{sensor}_{suffix}")))? as i64 / 1000;
+            (1..126).contains(&value).then_some(value)
+        };
+        let label = kernel::read(chip.join(format!("{sensor}_label"))).unwrap_or_else(|_| sensor.to_owned());
+        Some(Temperature {
+            sensor: format!("{} {}", name.trim(), label.trim()),
+            celsius: degrees("input")?,
+            limit_celsius: degrees("max").or_else(|| degrees("crit")),
+        })
+    });
+    sensors.max_by_key(|sensor| sensor.celsius - sensor.limit_celsius.unwrap_or(200))
+}

@@ -1,0 +1,184 @@
+//! What takes the memory and the CPU, by unit and container.
+
+use super::{Confidence, Diagnosis, Finding, Severity, control};
+use crate::facts::{CpuEvidence, Memory, MemoryEvidence, Owner, Pressure, Usage, Workload};
+use crate::text::{bytes, count, percent, some_of};
+
+/// Less than this is not worth naming on a host with memory to spare.
+const NOTABLE_BYTES: u64 = 64 << 20;
+/// Of one CPU.
+const NOTABLE_CPU_PERCENT: u64 = 15;
+
+pub fn is_memory_short(memory: &Memory) -> bool {
+    memory.used_percent >= 90 || memory.pressure.as_ref().is_some_and(|pressure| pressure.full_10s >= 10.0)
+}
+
+/// Whether tasks have been kept waiting for a CPU for a while, and not just in a burst.
+pub fn is_cpu_strained(pressure: Option<&Pressure>, load: f64, cpus: u32) -> bool {
+    pressure.map_or(load > 1.5 * f64::from(cpus), |pressure| pressure.some_10s >= 50.0)
+}
+
+/// A unit or container that is up against a limit of its own.
+pub fn at_limit(owner: &Owner, usage: &Usage) -> Option<Finding> {
+    let name = owner.name()?;
+    let subject = owner.container.as_ref().or(owner.unit.as_ref())?;
+    let say = |text: String| Finding::new(Severity::Warning, subject, format!("{name} {text}"));
+    let limit = usage.memory_limit_bytes;
+    if let Some(tasks) = usage.exhausted_task_limit {
+        let finding =
+            say(format!("has hit its limit of {tasks} tasks (TasksMax), so it cannot start processes or threads"));
+        return Some(finding.step("Raise its task limit, or find why it starts so many."));
+    }
+    let finding = match usage.oom_kills {
+        Some(kills) => {
+            let place = limit.map_or("as the host ran out of memory".into(), |limit| {
+                format!("at its memory limit of {}", bytes(limit))
+            });
+            say(format!("is running, but the OOM killer has ended {} in it {place}", count(kills, "process")))
+        }
+        None => {
+            let limit = limit.filter(|limit| percent(usage.memory_bytes, *limit) >= 90)?;
+            say(format!(
+                "uses {} of its memory limit of {}, and will be killed if it grows",
+                bytes(usage.memory_bytes),
+                bytes(limit)
+            ))
+        }
+    };
+    Some(finding.step(format!("Raise the memory limit of {name}, or find why it needs so much.")))
+}
+
+fn members(workload: &Workload) -> String {
+    let program = if workload.program.is_empty() { String::new() } else { format!(" ({})", workload.program) };
+    format!("{}{program}", count(workload.processes, "process"))
+}
+
+fn footprint(workload: &Workload) -> u64 {
+    workload.usage.memory_bytes.saturating_add(workload.usage.swap_bytes.unwrap_or(0))
+}
+
+pub fn memory(evidence: &MemoryEvidence) -> Diagnosis {
+    let memory = &evidence.memory;
+    let severity = match memory.used_percent {
+        97.. => Severity::Critical,
+        _ if is_memory_short(memory) => Severity::Warning,
+        _ => Severity::Notice,
+    };
+    let state = format!(
+        "Memory is {}short ({} of {} available)",
+        if severity == Severity::Notice { "not " } else { "" },
+        bytes(memory.available_bytes),
+        bytes(memory.total_bytes)
+    );
+    let mut users: Vec<(u64, Finding)> = Vec::new();
+    if let Some(workload) = evidence.workloads.iter().max_by_key(|workload| footprint(workload)) {
+        let swap = workload.usage.swap_bytes.map(|swap| format!(" and {} of swap", bytes(swap))).unwrap_or_default();
+        let text =
+            format!("{}, with {}{swap} in {}", workload.name(), bytes(workload.usage.memory_bytes), members(workload));
+        let finding = Finding::new(severity, &workload.name(), text)
+            .step(format!("If {} should not need that much, restart it and give it a memory limit.", workload.name()));
+        users.push((footprint(workload), finding.propose(control("restart", &workload.owner))));
+    }
+    if let Some((tmpfs, usage)) = evidence.tmpfs.first().and_then(|tmpfs| Some((tmpfs, tmpfs.usage.as_ref()?))) {
+        let contents = evidence.tmpfs_contents.as_ref();
+        let on_disk =
+            contents.and_then(|contents| contents.walk.as_ref()?.files.first()).map(|file| (file.bytes, &file.path));
+        let open = contents.and_then(|contents| contents.open_files.first()).map(|file| (file.bytes, &file.path));
+        let largest = on_disk
+            .max(open)
+            .map(|(size, path)| format!(", the largest being {path} ({})", bytes(size)))
+            .unwrap_or_default();
+        let text = format!("the tmpfs {}, whose files take {} of RAM{largest}", tmpfs.mount, bytes(usage.used_bytes));
+        let finding = Finding::new(severity, &tmpfs.mount, text)
+            .step(format!("Delete the files in {}, or move them to a disk.", tmpfs.mount));
+        // Whoever wrote the files is charged for them too, and restarting it would free nothing.
+        users.push((usage.used_bytes.saturating_add(usage.used_bytes / 8), finding));
+    }
+    if memory.kernel_bytes > memory.total_bytes / 4 {
+        let text = format!("the kernel, with {} in slabs, page tables and huge pages", bytes(memory.kernel_bytes));
+        users.push((memory.kernel_bytes, Finding::new(severity, "kernel", text).run("slabtop --once --sort=c", &[])));
+    }
+    let largest = users.into_iter().max_by_key(|(size, _)| *size);
+    let summary = largest
+        .as_ref()
+        .map_or_else(|| state.clone(), |(_, finding)| format!("{state}; the largest user is {}", finding.hypothesis));
+    let mut findings: Vec<Finding> =
+        evidence.workloads.iter().filter_map(|workload| at_limit(&workload.owner, &workload.usage)).collect();
+    match largest {
+        Some((size, finding)) if severity != Severity::Notice || size >= NOTABLE_BYTES => {
+            let explains = severity == Severity::Notice || size > memory.used_bytes / 5;
+            findings.push(Finding { hypothesis: summary.clone(), ..finding }.sure(if explains {
+                Confidence::High
+            } else {
+                Confidence::Medium
+            }));
+        }
+        None if severity != Severity::Notice => {
+            findings.push(Finding::new(severity, "memory", state).sure(Confidence::Low))
+        }
+        _ => {}
+    }
+    Diagnosis { findings, summary }
+}
+
+pub fn cpu(evidence: &CpuEvidence) -> Diagnosis {
+    let cpu = &evidence.cpu;
+    let used = |workload: &Workload| workload.usage.cpu_percent.unwrap_or(0);
+    let busy = cpu.busy_percent.map(|busy| format!("{busy}% busy, ")).unwrap_or_default();
+    let summary = format!("{} {busy}load {:.2}", count(cpu.cpus.into(), "CPU") + ":", evidence.load_1m);
+    let strained = is_cpu_strained(cpu.pressure.as_ref(), evidence.load_1m, cpu.cpus);
+    let most = evidence.workloads.iter().map(used).max().unwrap_or(0);
+    let mut findings = Vec::new();
+    for workload in &evidence.workloads {
+        let name = workload.name();
+        if let Some(throttled) = workload.usage.throttled_percent.filter(|throttled| *throttled >= 50) {
+            let text = format!(
+                "{name} is throttled: its CPU quota ran out in {throttled}% of periods, holding it to {}% of one CPU",
+                used(workload)
+            );
+            findings.push(
+                Finding::new(Severity::Warning, &name, text)
+                    .step(format!("Raise the CPU quota of {name}, or find why it needs so much.")),
+            );
+        } else if used(workload) >= NOTABLE_CPU_PERCENT && used(workload) > most / 3 * 2 {
+            let waits = if strained { ", and other tasks wait for a CPU" } else { "" };
+            let text = format!("{name} uses {}% of one CPU in {}{waits}", used(workload), members(workload));
+            let finding = Finding::new(if strained { Severity::Warning } else { Severity::Notice }, &name, text);
+            findings.push(
+                finding
+                    .step(format!("If {name} should be idle, restart it; otherwise give it a CPU quota."))
+                    .propose(control("restart", &workload.owner)),
+            );
+        }
+    }
+    findings.sort_by_key(|finding| evidence.workloads.iter().position(|workload| workload.name() == finding.subject));
+    let named = |process: &crate::facts::Process| {
+        let owner = process.owner.name().map(|owner| format!(" of {owner}")).unwrap_or_default();
+        format!("{} (pid {}){owner}", process.program, process.pid)
+    };
+    let waits_on_io = cpu.io_pressure.as_ref().is_some_and(|pressure| pressure.some_10s >= 30.0);
+    if !evidence.blocked.is_empty() && (waits_on_io || evidence.blocked.len() > cpu.cpus as usize) {
+        let text = format!(
+            "The load comes from waiting on a disk or a mount, in {}",
+            some_of(evidence.blocked.iter().map(named), 3)
+        );
+        findings.push(
+            Finding::new(Severity::Warning, "io", text)
+                .sure(Confidence::Medium)
+                .step("Look for a hung mount or a failing disk: incident_report with kind disk, then storage."),
+        );
+    }
+    if let Some(stolen) = cpu.stolen_percent.filter(|stolen| *stolen >= 25 && strained) {
+        findings.push(Finding::new(
+            Severity::Warning,
+            "hypervisor",
+            format!("The hypervisor takes {stolen}% of this machine's CPU time"),
+        ));
+    }
+    for (parent, zombies) in &evidence.zombie_parents {
+        let text = format!("{} has {} that it does not reap", named(parent), count(*zombies, "zombie process"));
+        findings
+            .push(Finding::new(Severity::Warning, &parent.program, text).propose(control("restart", &parent.owner)));
+    }
+    Diagnosis { findings, summary }
+}

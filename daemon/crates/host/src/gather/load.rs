@@ -1,0 +1,98 @@
+//! Memory and CPU, by unit and container.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use futures_util::future::join;
+
+use super::{Depth, Inquiry};
+use crate::Sources;
+use crate::diagnose::{is_cpu_strained, is_memory_short};
+use crate::facts::{Cpu, CpuEvidence, Filesystem, MemoryEvidence, Process, Usage};
+
+const SHOWN: usize = 6;
+pub const CPU_SAMPLE_MS: u64 = 300;
+const MANY_ZOMBIES: u64 = 20;
+
+impl<S: Sources> Inquiry<'_, S> {
+    pub(super) async fn memory(&self) -> Result<MemoryEvidence, String> {
+        let sources = self.sources;
+        let (memory, activity) = join(ask!(sources.collector, Memory), self.activity(0)).await;
+        let mut evidence = MemoryEvidence { memory: memory?, ..MemoryEvidence::default() };
+        if let Some(mut activity) = self.optional("processes", activity) {
+            let size = |usage: &Usage| usage.memory_bytes + usage.swap_bytes.unwrap_or(0);
+            let is_limited = |usage: &Usage| {
+                usage.oom_kills.is_some()
+                    || usage.exhausted_task_limit.is_some()
+                    || usage.memory_limit_bytes.is_some_and(|limit| size(usage) > limit / 4 * 3)
+            };
+            activity.workloads.sort_by_key(|workload| Reverse(size(&workload.usage)));
+            let workloads = activity
+                .workloads
+                .into_iter()
+                .enumerate()
+                .filter(|(rank, workload)| *rank < SHOWN || is_limited(&workload.usage));
+            evidence.workloads = workloads.map(|(_, workload)| workload).collect();
+            evidence.processes = top(activity.processes, |process| process.memory_bytes);
+            evidence.oom_kills_since_boot = activity.oom_kills_since_boot;
+        }
+        if (self.depth == Depth::Thorough || is_memory_short(&evidence.memory)) && !self.context.config.disks.is_empty()
+        {
+            let used = |filesystem: &Filesystem| filesystem.usage.as_ref().map_or(0, |usage| usage.used_bytes);
+            let mut tmpfs = ask!(sources.collector, Filesystems { path: None }).await.unwrap_or_default();
+            tmpfs.retain(|filesystem| filesystem.fs_type == "tmpfs" && used(filesystem) >= 16 << 20);
+            tmpfs.sort_by_key(|filesystem| Reverse(used(filesystem)));
+            tmpfs.truncate(3);
+            let largest_workload = evidence.workloads.first().map_or(0, |workload| workload.usage.memory_bytes);
+            if let Some(fullest) = tmpfs.first().filter(|fullest| used(fullest) > largest_workload / 2) {
+                evidence.tmpfs_contents = Some(self.contents(fullest).await);
+            }
+            evidence.tmpfs =
+                tmpfs.into_iter().map(|filesystem| Filesystem { submounts: Vec::new(), ..filesystem }).collect();
+        }
+        Ok(evidence)
+    }
+
+    pub(super) async fn cpu(&self) -> Result<CpuEvidence, String> {
+        let sources = self.sources;
+        let host = ask!(sources.collector, Uptime).await?;
+        let mut evidence = CpuEvidence {
+            load_1m: host.load_1m,
+            cpu: Cpu { cpus: host.cpus, ..Cpu::default() },
+            ..CpuEvidence::default()
+        };
+        // Measuring takes time, which an overview spends only on a host that is strained.
+        let is_blocked = host.io_pressure.as_ref().is_some_and(|pressure| pressure.some_60s >= 50.0);
+        if self.depth == Depth::Glance
+            && !is_blocked
+            && !is_cpu_strained(host.cpu_pressure.as_ref(), host.load_1m, host.cpus)
+        {
+            return Ok(evidence);
+        }
+        let mut activity =
+            self.activity(if self.depth == Depth::Glance { CPU_SAMPLE_MS / 3 } else { CPU_SAMPLE_MS }).await?;
+        activity.workloads.retain(|workload| workload.usage.cpu_percent > Some(0));
+        activity.workloads.sort_by_key(|workload| Reverse(workload.usage.cpu_percent));
+        activity.workloads.truncate(SHOWN);
+        let mut zombies: BTreeMap<u32, u64> = BTreeMap::new();
+        for zombie in activity.processes.iter().filter(|process| process.state == 'Z') {
+            *zombies.entry(zombie.parent).or_default() += 1;
+        }
+        let neglectful = activity.processes.iter().filter_map(|process| {
+            zombies
+                .get(&process.pid)
+                .filter(|zombies| **zombies >= MANY_ZOMBIES)
+                .map(|zombies| (process.clone(), *zombies))
+        });
+        evidence.zombie_parents = neglectful.take(SHOWN).collect();
+        evidence.blocked =
+            activity.processes.iter().filter(|process| process.state == 'D').take(4 * SHOWN).cloned().collect();
+        evidence.processes = top(activity.processes, |process| process.cpu_percent.unwrap_or(0));
+        Ok(CpuEvidence { cpu: activity.cpu, workloads: activity.workloads, ..evidence })
+    }
+}
+
+fn top(mut processes: Vec<Process>, measure: impl Fn(&Process) -> u64) -> Vec<Process> {
+    processes.sort_by_key(|process| Reverse(measure(process)));
+    processes.into_iter().take_while(|process| measure(process) > 0).take(SHOWN).collect()
+}

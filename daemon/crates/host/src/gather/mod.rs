@@ -1,0 +1,84 @@
+//! Puts to the roles the questions that one kind of evidence needs, and joins their answers.
+
+mod disk;
+mod files;
+mod load;
+mod owners;
+mod services;
+
+pub use load::CPU_SAMPLE_MS;
+use parking_lot::Mutex;
+
+use crate::Sources;
+use crate::diagnose::Context;
+use crate::facts::{Evidence, Kind};
+
+/// What a question is about. Each is already checked against its allow list.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub path: Option<String>,
+    pub service: Option<String>,
+    pub container: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// For an overview: only what a sign of trouble calls for, and quickly.
+    Glance,
+    Thorough,
+}
+
+/// One round of questions, and what they left unanswered.
+pub struct Inquiry<'a, S> {
+    sources: &'a S,
+    context: Context<'a>,
+    depth: Depth,
+    gaps: Mutex<Vec<String>>,
+}
+
+impl<'a, S: Sources> Inquiry<'a, S> {
+    pub fn new(sources: &'a S, context: Context<'a>, depth: Depth) -> Self {
+        Self { sources, context, depth, gaps: Mutex::default() }
+    }
+
+    /// `Err` when nothing at all could be checked.
+    pub async fn evidence(&self, kind: Kind, target: &Target) -> Result<Evidence, String> {
+        let sources = self.sources;
+        Ok(match kind {
+            Kind::Disk => Evidence::Disk(self.disk(target.path.clone()).await?),
+            Kind::Service => Evidence::Service(self.services(target.service.clone(), usize::MAX).await?),
+            Kind::Containers => Evidence::Containers(self.containers(target.container.clone()).await?),
+            Kind::Memory => Evidence::Memory(self.memory().await?),
+            Kind::Cpu => Evidence::Cpu(self.cpu().await?),
+            Kind::Backups => Evidence::Backups(self.backups().await?),
+            Kind::Certificates => Evidence::Certificates(self.certificates().await?),
+            Kind::Config => Evidence::Config(self.config_files().await?),
+            Kind::Deployment => Evidence::Deployment(ask!(sources.collector, Deployment).await?),
+            Kind::Storage => {
+                let mut storage = ask!(sources.collector, Storage).await?;
+                self.note(storage.gaps.drain(..));
+                Evidence::Storage(storage)
+            }
+            Kind::Vulnerabilities => Evidence::Vulnerabilities(self.advisories().await?),
+        })
+    }
+
+    /// What could not be checked.
+    pub fn gaps(self) -> Vec<String> {
+        self.gaps.into_inner()
+    }
+
+    fn note(&self, gaps: impl IntoIterator<Item = String>) {
+        let mut known = self.gaps.lock();
+        for gap in gaps {
+            if !known.contains(&gap) {
+                known.push(gap);
+            }
+        }
+    }
+
+    /// Facts that the evidence can do without, provided that it says so.
+    fn optional<T>(&self, what: &str, facts: Result<T, String>) -> Option<T> {
+        facts.inspect_err(|why| self.note([format!("{what} could not be checked: {why}")])).ok()
+    }
+}
