@@ -4,6 +4,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::Method;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use yasna::{ASN1Result, BERReader, Tag};
 
 use crate::address::{Address, Fingerprint};
@@ -90,4 +92,13 @@ fn is_root(der: &[u8]) -> bool {
 fn to_pem(der: &[u8]) -> String {
     let lines: Vec<_> = der.chunks(48).map(|chunk| STANDARD.encode(chunk)).collect();
     format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+}
+
+/// The certificates in a PEM text and nothing else: a CA's file may hold its key too.
+pub fn certificates_in(pem: &str) -> Result<String, &'static str> {
+    let tidy: Vec<_> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+    let tidy = tidy.join("\n");
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(tidy.as_bytes()).collect();
+    let all = all.ok().filter(|all| !all.is_empty()).ok_or("it holds no certificate in PEM, or a damaged one")?;
+    Ok(all.iter().map(|der| to_pem(der)).collect())
 }

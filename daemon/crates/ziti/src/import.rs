@@ -70,7 +70,7 @@ fn convert(fields: &Fields) -> Result<(Profile, Secrets), Failure> {
         let access = text("token").ok_or_else(|| Cause::Profile.because("it is logged out"))?.into();
         let expires = text("token_expires_at").and_then(|millis| millis.parse::<i64>().ok());
         let refresh = text("refresh_token").map(Into::into);
-        provider = Some(Tokens { access, refresh, id: None, renew_at: expires.map(|millis| millis / 1000 - 30) });
+        provider = Some(Tokens { access, refresh, renew_at: expires.map(|millis| millis / 1000 - 30) });
         // The file keeps no client secret, so either kind of token lives on as a device sign-in.
         profile.mode = Mode::DeviceAuth;
         profile.idp = Some(Idp::new(need("domain")?, text("idp_client_id").unwrap_or_default(), None, None)?);

@@ -23,7 +23,7 @@ mod signin;
 mod transport;
 
 pub use address::{Address, Fingerprint};
-pub use ca::{OfferedCa, confirmed_ca, propose_ca};
+pub use ca::{OfferedCa, certificates_in, confirmed_ca, propose_ca};
 pub use catalog::{BadArguments, Operation, OperationInfo, ToolSpec, is_tool, operations, resolve, tools};
 pub use config::{ModelLogin, Toolset, ZitiConfig};
 pub use egress::Egress;

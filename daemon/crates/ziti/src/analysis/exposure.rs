@@ -176,12 +176,14 @@ fn expired_certs(facts: &Facts) -> Vec<Finding> {
 }
 
 fn no_lockout(facts: &Facts) -> Vec<Finding> {
-    auth_policies(
-        facts,
-        "updb",
-        "updateAuthPolicy with primaryUpdbMaxAttempts 5 and primaryUpdbLockoutDurationMinutes 15",
-        |updb| (updb["maxAttempts"] == 0).then(|| "maxAttempts is 0, so passwords can be guessed without end".into()),
-    )
+    let fix = if facts.snapshot.version.starts_with("v1.") {
+        "upgrade the controller before setting primaryUpdbMaxAttempts: 1.x can count good logins too, and lock everyone out"
+    } else {
+        "updateAuthPolicy with primaryUpdbMaxAttempts 5 and primaryUpdbLockoutDurationMinutes 15"
+    };
+    auth_policies(facts, "updb", fix, |updb| {
+        (updb["maxAttempts"] == 0).then(|| "maxAttempts is 0, so passwords can be guessed without end".into())
+    })
 }
 
 fn short_passwords(facts: &Facts) -> Vec<Finding> {

@@ -32,7 +32,7 @@ pub(crate) fn check(op: &Op, given: &Map<String, Value>) -> Result<Map<String, V
     }
     let mut args = Map::new();
     for arg in &op.args {
-        let value = given.get(arg.name).filter(|value| !is_absent(arg, value));
+        let value = given.get(arg.name).filter(|value| !is_absent(op, arg, value));
         let value = match (value, arg.default) {
             (Some(value), _) => normalise(arg.ty, value).map_err(|want| format!("`{}` must be {want}", arg.name))?,
             (None, Some(default)) => serde_json::from_str(default).unwrap_or_default(),
@@ -57,9 +57,10 @@ pub(crate) fn suggest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> 
 }
 
 /// An empty string clears a list or an optional field, and elsewhere stands for an argument left out.
-fn is_absent(arg: &Arg, value: &Value) -> bool {
+fn is_absent(op: &Op, arg: &Arg, value: &Value) -> bool {
     let clears = match arg.ty {
         Type::List | Type::Ids(_) | Type::Roles(_) => !arg.places.is_empty(),
+        _ if op.method != "PATCH" => false,
         _ => matches!(arg.name, "externalId" | "secondaryRequireExtJwtSigner" | "enrollAttributeClaimsSelector"),
     };
     value.is_null() || (value == "" && !clears)

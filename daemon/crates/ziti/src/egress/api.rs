@@ -1,13 +1,14 @@
 //! The one path by which a request reaches the controller's API.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::{Method, RequestBuilder, StatusCode};
+use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::request::{ApiRequest, Body};
 use crate::catalog::describe::UNSERVED;
+use crate::catalog::table::Paging;
 use crate::protocol::{Cause, Failure};
 use crate::signin::{Connection, Ticket};
 use crate::transport::{Response, with_json};
@@ -41,8 +42,7 @@ struct Pagination {
 
 impl Ticket {
     fn build(&self, request: &ApiRequest) -> RequestBuilder {
-        let method = Method::from_bytes(request.op.method.as_bytes()).unwrap_or_default();
-        let method = if request.replaces { Method::PUT } else { method };
+        let method = request.method.clone();
         let builder = self.controller.http.request(method, &self.controller.url(&request.path)).query(&request.query);
         let builder =
             request.headers.iter().fold(self.session.attach(builder), |to, (name, value)| to.header(*name, value));
@@ -100,7 +100,7 @@ impl Connection {
                  that ({said})",
                 self.name, op.name
             )),
-            404 => Cause::NotFound.because(format!("{} found nothing there: {said}", op.name)),
+            404 if op.takes_id() || op.paging == Paging::None => Cause::NotFound.because(format!("{} found nothing there: {said}", op.name)),
             429 => Cause::Busy.because(format!("the controller is busy and changed nothing; try later ({said})")),
             503 if error["code"] == "CLUSTER_NO_LEADER" => {
                 Cause::Busy.because("the controller cluster has no leader, so nothing can be changed; try later")

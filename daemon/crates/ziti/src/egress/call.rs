@@ -6,11 +6,11 @@ use serde_json::{Map, Value, json};
 
 use super::api::Rows;
 use super::names::{Found, looks_like_id};
-use super::reply;
 use super::request::ApiRequest;
+use super::{quirks, reply};
 use crate::catalog::Operation;
 use crate::catalog::table::{Api, Paging};
-use crate::protocol::{Cause, Failure, Reply};
+use crate::protocol::{Cause, Reply};
 use crate::signin::Connection;
 use crate::{analysis, ca};
 
@@ -83,13 +83,15 @@ impl Connection {
     async fn apply(&self, operation: &Operation, args: &Map<String, Value>, found: &Found) -> Reply {
         let op = operation.op;
         let target = operation.text("id").and_then(|typed| found.row(op.kind.name, typed));
-        let mut request = ApiRequest::new(op, args)?;
-        match (op.name, target) {
-            ("updatePostureCheck", Some(present)) => keeps_type(present, operation)?,
-            (_, Some(present)) => request.work_around_patch(present),
-            _ => {}
+        let request = quirks::effective(ApiRequest::new(op, args)?, args, target)?;
+        let mut aside = "";
+        for removal in quirks::removals_first(self, op, target).await {
+            self.change(&removal, true).await?;
+            aside = ". Its open enrollment was removed";
         }
-        let mut answer = reply::detail(self.change(&request, !found.is_empty()).await?.json());
+        let changed = self.change(&request, !found.is_empty()).await;
+        let mut answer =
+            reply::detail(changed.map_err(|failure| failure.cause.because(failure.message + aside))?.json());
         let mut reply = json!({ "done": op.name });
         for (key, value) in
             [("id", args.get("id")), ("name", args.get("name").or(target.and_then(|row| row.get("name"))))]
@@ -103,15 +105,6 @@ impl Connection {
             reply["note"] = note.into();
         }
         Ok(reply)
-    }
-}
-
-fn keeps_type(present: &Value, update: &Operation) -> Result<(), Failure> {
-    match present["typeId"].as_str() {
-        Some(kept) if Some(kept) != update.text("typeId") => {
-            Err(Cause::BadArguments.because(format!("this posture check is of typeId {kept}, which cannot be changed")))
-        }
-        _ => Ok(()),
     }
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod api;
 pub(crate) mod call;
 mod login;
 pub(crate) mod names;
+mod quirks;
 pub(crate) mod reply;
 pub(crate) mod request;
 

@@ -7,6 +7,8 @@ use crate::catalog::Operation;
 
 /// The user's own JSON, where null and empty mean something.
 const FREE_FORM: [&str; 6] = ["data", "schema", "tags", "appData", "value", "config"];
+/// Lists that come as null when empty, as the `…Roles` do.
+const LISTS: [&str; 3] = ["roleAttributes", "configs", "allowedSigners"];
 /// Left out of a list's rows unless `columns` asks for them.
 const BULKY: [&str; 7] = ["schema", "certPem", "unverifiedCertPem", "interfaces", "envInfo", "createdAt", "updatedAt"];
 
@@ -16,13 +18,19 @@ pub(crate) fn compact(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(compact),
         Value::Object(fields) => {
             let is_reference = fields.contains_key("entity") && fields.contains_key("id");
+            // What a service would offer the signed-in identity as a client, filled with placeholders.
+            if fields.get("permissions").is_some_and(|permissions| permissions[0] == "Invalid") {
+                fields.retain(|name, _| name != "permissions" && name != "postureQueries");
+            }
             fields.retain(|name, value| {
                 if name == "_links" || (is_reference && name == "entity") {
                     return false;
                 }
                 if name.ends_with("RolesDisplay") {
                     *value = names_of_ids(value);
-                } else if !FREE_FORM.contains(&name.as_str()) {
+                } else if value.is_null() && (name.ends_with("Roles") || LISTS.contains(&name.as_str())) {
+                    *value = json!([]);
+                } else if !FREE_FORM.contains(&name.as_str()) || (name == "config" && value.get("_links").is_some()) {
                     compact(value);
                 }
                 !(value.is_null() || value == "" || value.as_object().is_some_and(Map::is_empty))

@@ -1,6 +1,7 @@
 //! From an operation and its arguments to an HTTP request. No I/O.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use crate::catalog::table::{Api, Op, Place, TABLE};
@@ -19,21 +20,21 @@ pub(crate) enum Body {
 #[derive(Clone)]
 pub(crate) struct ApiRequest {
     pub op: &'static Op,
+    pub method: Method,
     pub path: String,
     pub query: Vec<(&'static str, String)>,
     pub headers: Vec<(&'static str, String)>,
     pub body: Body,
-    /// A PUT in place of the operation's PATCH.
-    pub replaces: bool,
 }
 
 impl ApiRequest {
     /// The names in `args` have been turned into ids.
     pub fn new(op: &'static Op, args: &Map<String, Value>) -> Result<Self, Failure> {
         let base = if op.kind.api == Api::Fabric { "/fabric/v1" } else { MANAGEMENT };
+        let method = op.method.parse().unwrap_or_default();
         let takes_fields = op.args.iter().flat_map(|arg| &arg.places).any(|place| matches!(place, Place::Field(_)));
         let body = if takes_fields { Body::Json(json!({})) } else { Body::None };
-        let mut request = Self { op, path: base.into(), query: vec![], headers: vec![], body, replaces: false };
+        let mut request = Self { op, method, path: base.into(), query: vec![], headers: vec![], body };
         for segment in op.path.split('/').skip(1) {
             request.path.push('/');
             match segment.strip_prefix('{').and_then(|name| name.strip_suffix('}')) {
@@ -76,43 +77,6 @@ impl ApiRequest {
             }
             (Place::Field(_), _) => {}
         }
-    }
-
-    /// A controller's PATCH reports success yet ignores or garbles a few fields. A change to one of those is laid over
-    /// the `present` resource and sent whole.
-    pub fn work_around_patch(&mut self, present: &Value) {
-        let Body::Json(patch) = &mut self.body else { return };
-        let (mishandled, kept): (&[&str], &[&str]) = match self.op.name {
-            "updateAuthPolicy" => (
-                &["/primary/updb/minPasswordLength", "/primary/updb/requireNumberChar"],
-                &["name", "primary", "secondary", "tags"],
-            ),
-            "updateService" if patch["encryptionRequired"] != present["encryptionRequired"] => (
-                &["/encryptionRequired"],
-                &["name", "configs", "maxIdleTimeMillis", "roleAttributes", "terminatorStrategy", "tags"],
-            ),
-            _ => return,
-        };
-        if mishandled.iter().all(|field| patch.pointer(field).is_none()) {
-            return;
-        }
-        // Tags are replaced, never merged.
-        let is_kept = |key: &&&str| !present[**key].is_null() && (**key != "tags" || patch.get("tags").is_none());
-        let mut whole: Value = kept.iter().filter(is_kept).map(|key| (*key, present[key].clone())).collect();
-        if let Some(signers @ Value::Null) = whole.pointer_mut("/primary/extJwt/allowedSigners") {
-            *signers = json!([]);
-        }
-        overlay(&mut whole, patch);
-        (*patch, self.replaces) = (whole, true);
-    }
-}
-
-fn overlay(base: &mut Value, top: &Value) {
-    match (base, top) {
-        (Value::Object(base), Value::Object(top)) => {
-            top.iter().for_each(|(key, value)| overlay(base.entry(key).or_insert(Value::Null), value));
-        }
-        (base, top) => *base = top.clone(),
     }
 }
 

@@ -55,7 +55,8 @@ impl Proof<'_> {
             Self::Bearer(_) => "the identity provider's token (it needs an external JWT signer that fits it)",
         };
         match response.status.as_u16() {
-            400 | 401 | 403 => Cause::SignIn.because(format!(
+            // Before 2.0, a wrong password gets the login page again, with a 200.
+            200 | 400 | 401 | 403 => Cause::SignIn.because(format!(
                 "the controller rejected {what}, or the identity is disabled, locked out or barred by its auth policy"
             )),
             _ => unexpected(response),
@@ -107,7 +108,8 @@ impl Controller {
         let response = self.http.send_patiently(proof.attach(request, json!({}))).await?;
         let body = response.json();
         let token = body["data"]["token"].as_str().filter(|_| response.status.is_success());
-        let session = Session::Legacy(token.ok_or_else(|| proof.refusal(&response))?.into());
+        let refusal = || if response.status.is_success() { unexpected(&response) } else { proof.refusal(&response) };
+        let session = Session::Legacy(token.ok_or_else(refusal)?.into());
         let completed = async {
             let Some(code) = code_due(&body["data"]["authQueries"], code)? else { return Ok(()) };
             let request = session.attach(self.managing(Method::POST, "/authenticate/mfa"));
@@ -141,7 +143,7 @@ impl Controller {
         let request = self.request(Method::POST, &format!("/oidc/login/{}", proof.method()));
         let mut response = self.http.send_patiently(proof.attach(request, json!({ "id": id }))).await?;
         if response.status == StatusCode::OK {
-            let code = code_due(&response.json()["authQueries"], code)?.ok_or_else(|| unexpected(&response))?;
+            let code = code_due(&response.json()["authQueries"], code)?.ok_or_else(|| proof.refusal(&response))?;
             let request = with_json(self.request(Method::POST, "/oidc/login/totp"), &json!({ "id": id, "code": code }));
             response = self.http.send_patiently(request).await?;
             if !response.status.is_redirection() {
@@ -191,6 +193,15 @@ impl Controller {
         Ok(response.status != StatusCode::UNAUTHORIZED && !(factor_due && matches!(session, Session::Legacy(_))))
     }
 
+    /// Before 2.0, the management API takes a revoked access token until it expires.
+    pub(super) async fn end_for_certain(&self, session: &Session) -> Result<(), Failure> {
+        self.end(session).await?;
+        if matches!(session, Session::Oidc(_)) && self.accepts(session).await? {
+            return Err(Cause::Controller.because("the controller still takes its revoked access token"));
+        }
+        Ok(())
+    }
+
     pub(super) async fn end(&self, session: &Session) -> Result<(), Failure> {
         let mut responses = Vec::new();
         match session {
@@ -198,14 +209,11 @@ impl Controller {
                 let request = session.attach(self.managing(Method::DELETE, "/current-api-session"));
                 responses.push(self.http.send_once(request).await?);
             }
-            // The controller keeps no row for an OIDC session, so there is none to delete.
-            Session::Oidc(Tokens { refresh, id, .. }) => {
-                for (path, field, token) in
-                    [("/oidc/revoke", "token", refresh), ("/oidc/end_session", "id_token_hint", id)]
-                {
-                    let Some(token) = token else { continue };
-                    let form = [("client_id", CLIENT_ID), (field, token)];
-                    responses.push(oauth::post_form(&self.http, &self.url(path), &form).await?);
+            // The controller keeps no row for an OIDC session. Its end-session endpoint can end all of an identity's.
+            Session::Oidc(Tokens { access, refresh, .. }) => {
+                for token in refresh.iter().chain([access]) {
+                    let form = [("client_id", CLIENT_ID), ("token", token)];
+                    responses.push(oauth::post_form(&self.http, &self.url("/oidc/revoke"), &form).await?);
                 }
             }
         }

@@ -120,7 +120,7 @@ impl Connection {
     pub async fn sign_out(&self, stay_out: bool) -> Result<Value, Failure> {
         let mut editing = self.edit(self.state.lock().await).await?;
         let ended = match editing.secrets.session.take() {
-            Some(session) => editing.controller.end(&session).await,
+            Some(session) => editing.controller.end_for_certain(&session).await,
             None => Ok(()),
         };
         if stay_out {

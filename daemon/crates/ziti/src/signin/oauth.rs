@@ -24,7 +24,7 @@ pub(super) async fn request_tokens(http: &Transport, url: &str, form: &[(&str, &
         return refusal(&response).map(Err);
     };
     let renew_at = seconds(&body["expires_in"]).map(|life| now() + life - (life / 2).min(30));
-    Ok(Ok(Tokens { access, refresh: text("refresh_token"), id: text("id_token"), renew_at }))
+    Ok(Ok(Tokens { access, refresh: text("refresh_token"), renew_at }))
 }
 
 /// `None` if there is no refresh token, or it is spent.
@@ -37,7 +37,7 @@ pub(super) async fn refresh(
     let Some(token) = &old.refresh else { return Ok(None) };
     let form = [("grant_type", "refresh_token"), ("client_id", client), ("refresh_token", token)];
     let new = request_tokens(http, url, &form).await?.ok();
-    Ok(new.map(|new| Tokens { refresh: new.refresh.or(old.refresh.clone()), id: new.id.or(old.id.clone()), ..new }))
+    Ok(new.map(|new| Tokens { refresh: new.refresh.or(old.refresh.clone()), ..new }))
 }
 
 pub(super) async fn post_form(http: &Transport, url: &str, form: &[(&str, &str)]) -> Result<Response, Failure> {

@@ -36,8 +36,7 @@ pub enum Credential {
 pub(crate) struct Tokens {
     pub access: String,
     pub refresh: Option<String>,
-    /// Names the session when it is ended.
-    pub id: Option<String>,
+
     /// Unix seconds, a little before the access token ends.
     pub renew_at: Option<i64>,
 }
