@@ -39,6 +39,13 @@ pub fn from_systemd() -> io::Result<Vec<OwnedFd>> {
     (FIRST_AFTER_STDIO..).take(number("LISTEN_FDS").unwrap_or(0).try_into().unwrap_or(0)).map(take).collect()
 }
 
+/// Has tokio watch a descriptor. The result must not be given another through `get_mut`.
+#[cfg(feature = "tokio")]
+pub fn watch(fd: OwnedFd, interest: tokio::io::Interest) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped with the result.
+    Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(fd, interest) }?)
+}
+
 /// Sends some of `bytes` on a Unix socket, with `fds` attached to the first of them.
 pub fn send(socket: BorrowedFd, bytes: &[u8], fds: &[impl AsRawFd]) -> io::Result<usize> {
     let fds: Vec<RawFd> = fds.iter().map(AsRawFd::as_raw_fd).collect();

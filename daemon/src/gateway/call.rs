@@ -1,0 +1,175 @@
+//! The one path: identify, decide, record, run, filter the reply, record the outcome.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use hearthgate_ledger::{Durability, OutcomeKind, Recorded};
+use hearthgate_policy::{Decision, Verdict};
+use serde_json::json;
+
+use super::decide::{count_block, decide, explain, refusal};
+use super::exchange::Exchange;
+use super::holds::{self, Release};
+use super::identify::{Call, Target, identify};
+use super::identity::Identity;
+use super::recorder::{Draft, Row};
+use super::regime::Regime;
+use super::{Gateway, host};
+use crate::mcp::{self, Answer, ErrorData, Object};
+use crate::upstream::Failure;
+
+const BLOCKED: &str = "Blocked by Hearthgate";
+
+/// What came of running a call, with its reply filtered.
+pub struct Ran {
+    pub answer: Answer,
+    pub outcome: OutcomeKind,
+    pub redactions: usize,
+    /// One of the tool's own allow lists refused it.
+    pub refusal: Option<Decision>,
+}
+
+impl Ran {
+    pub fn new(answer: Answer, redactions: usize) -> Self {
+        let failed = answer.as_ref().map_or(true, |result| result.get("isError").is_some_and(|flag| flag == true));
+        Self { answer, outcome: if failed { OutcomeKind::Error } else { OutcomeKind::Ok }, redactions, refusal: None }
+    }
+}
+
+pub async fn run(gateway: &'static Gateway, exchange: Arc<Exchange>, method: String, params: Object) -> Answer {
+    let session = exchange.front().session;
+    let identity = &session.identity;
+    let call = identify(gateway, &gateway.regime(), identity, method, params).await;
+    let regime = gateway.regime();
+    let call = match call {
+        Ok(call) => call,
+        Err(rejection) => {
+            let draft = Draft::new(&regime, identity, &rejection.tool, None, rejection.arguments);
+            gateway.ledger.refuse(draft, &rejection.decision).await;
+            return rejection.answer.unwrap_or_else(|| explain("tools/call", BLOCKED, &rejection.decision));
+        }
+    };
+
+    let mut decision = decide(gateway, &regime, identity, &call).await;
+    if decision.verdict != Verdict::Block {
+        let agent = identity.agent(&regime);
+        decision =
+            gateway.brakes.lock().over_rate(&regime, &agent, call.subject().name, Instant::now()).unwrap_or(decision);
+    }
+    let operation = Some(call.subject().name)
+        .filter(|name| *name != call.tool)
+        .or(Some(&call.method).filter(|it| *it != "tools/call" && !call.tool.ends_with(*it)).map(String::as_str));
+    let draft = Draft::new(&regime, identity, &call.tool, operation, call.arguments.clone().into());
+    let path = Path { gateway, regime: &regime, identity, exchange: &exchange, call: &call };
+    let answer = match decision.verdict {
+        Verdict::Block => {
+            gateway.ledger.refuse(draft, &decision).await;
+            return explain(&call.method, BLOCKED, &decision);
+        }
+        Verdict::Ask => path.hold_then_run(draft, &decision).await,
+        Verdict::Allow => path.record_and_run(draft, &decision).await,
+    };
+    answer.unwrap_or_else(|reason| {
+        let reason = format!("the call cannot be recorded: {reason}");
+        explain(&call.method, BLOCKED, &refusal("ledger.unavailable", reason, "run `hearthgate doctor`"))
+    })
+}
+
+/// A call that was not blocked. Its steps fail only where the ledger does.
+struct Path<'a> {
+    gateway: &'static Gateway,
+    regime: &'a Regime,
+    identity: &'a Identity,
+    exchange: &'a Arc<Exchange>,
+    call: &'a Call,
+}
+
+impl Path<'_> {
+    async fn record_and_run(&self, draft: Draft, decision: &Decision) -> Result<Answer, String> {
+        let ledger = &self.gateway.ledger;
+        let is_host_tool = matches!(self.call.target, Target::Host);
+        let read_only = self.call.subject().read_only;
+        let link = ledger.connect().await?;
+        let mut running = pin!(self.run());
+        // A host tool's own allow lists answer at once, and their refusal is the call's verdict.
+        let early = if is_host_tool { (&mut running).now_or_never() } else { None };
+        if let Some(Ran { refusal: Some(refusal), answer, .. }) = early {
+            count_block(self.gateway, self.regime, &self.identity.agent(self.regime));
+            ledger.refuse(draft, &refusal).await;
+            return Ok(answer);
+        }
+        let durability = if read_only { Durability::Committed } else { Durability::Synced };
+        let (row, recorded) = ledger.begin(&link, draft, decision, durability, is_host_tool);
+        let running = async { if let Some(ran) = early { ran } else { running.await } };
+        let (recorded, mut ran) = if is_host_tool || read_only && ledger.is_recording() {
+            tokio::try_join!(recorded, running.map(Ok))?
+        } else {
+            (recorded.await?, running.await)
+        };
+        if let (Recorded::Spooled { reason }, Ok(result)) = (recorded, &mut ran.answer) {
+            host::mention_spool(result, &reason);
+        }
+        Ok(self.finish(row, ran))
+    }
+
+    async fn hold_then_run(&self, draft: Draft, decision: &Decision) -> Result<Answer, String> {
+        let ledger = &self.gateway.ledger;
+        let (row, recorded) = ledger.begin(&ledger.connect().await?, draft, decision, Durability::Synced, false);
+        recorded.await?;
+        let (outcome, headline, refusal) =
+            match holds::hold(self.gateway, self.regime, self.exchange, self.call, decision).await {
+                // The owner may have paused the agent, or a link may have changed, while the call waited.
+                Release::Approved { id } => {
+                    match decide(self.gateway, &self.gateway.regime(), self.identity, self.call).await {
+                        refusal if refusal.verdict == Verdict::Block => (OutcomeKind::Blocked, BLOCKED, refusal),
+                        _ => {
+                            ledger
+                                .approval(json!({"hold": id, "decision": "used", "call": row.id().to_string()}))
+                                .await?;
+                            return Ok(self.finish(row, self.run().await));
+                        }
+                    }
+                }
+                Release::Waiting(refusal) => (OutcomeKind::Waiting, "Waiting for the owner's approval", refusal),
+                Release::Denied(refusal) => (OutcomeKind::Denied, "Not approved", refusal),
+            };
+        row.finish(outcome, Some(refusal.reason.clone()), 0);
+        Ok(explain(&self.call.method, headline, &refusal))
+    }
+
+    async fn run(&self) -> Ran {
+        let Call { method, tool, arguments, target } = self.call;
+        let (entry, responses) = match target {
+            Target::Host => return self.gateway.host.run(self.gateway, self.regime, tool, arguments).await,
+            Target::Ziti(operation) => {
+                return self.gateway.ziti.run(self.regime, &self.identity.agent(self.regime), operation).await;
+            }
+            // Only judged here: the upstream is subscribed once, for all clients.
+            Target::Upstream(..) if method == "resources/subscribe" => return Ran::new(Ok(Object::new()), 0),
+            Target::Upstream(entry, responses) => (entry, responses.clone()),
+        };
+        let request = crate::upstream::Request { method, own_name: &entry.own_name, arguments, responses };
+        let (mut answer, timed_out) = match entry.upstream.call(request, self.exchange).await {
+            Ok(answer) => (answer, false),
+            Err(Failure { reason, timed_out }) if method == "tools/call" => (Ok(mcp::tool_error(reason)), timed_out),
+            Err(Failure { reason, timed_out }) => (Err(ErrorData::internal_error(reason, None)), timed_out),
+        };
+        let redactions = self.regime.redact_answer(&mut answer);
+        let ran = Ran::new(answer, redactions);
+        Ran { outcome: if timed_out { OutcomeKind::Timeout } else { ran.outcome }, ..ran }
+    }
+
+    fn finish(&self, row: Row, ran: Ran) -> Answer {
+        const DETAIL_BYTES: usize = 300;
+        let detail = match &ran.answer {
+            _ if ran.outcome == OutcomeKind::Ok => None,
+            Ok(result) => result.get("content").and_then(|content| content[0]["text"].as_str()),
+            Err(error) => Some(&*error.message),
+        };
+        let detail = detail.map(|text| crate::text::clip(&self.regime.for_record(text), DETAIL_BYTES).into_owned());
+        row.finish(if ran.refusal.is_some() { OutcomeKind::Blocked } else { ran.outcome }, detail, ran.redactions);
+        ran.answer
+    }
+}

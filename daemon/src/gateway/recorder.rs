@@ -1,0 +1,184 @@
+//! Core's side of the ledger: turning calls into redacted rows.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use hearthgate_ledger::{
+    Args, CallId, CallIds, Durability, Entry, Event, EventKind, Outcome, OutcomeKind, Recorded, Request, Response,
+};
+use hearthgate_policy::{Decision, Verdict};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::identity::Identity;
+use super::regime::Regime;
+use crate::channel::Caller;
+use crate::roles::LEDGER;
+use crate::roles::link::Link;
+
+const MAX_TOOL_BYTES: usize = 200;
+
+pub struct Recorder {
+    link: Arc<Link<Request>>,
+    ids: CallIds,
+    /// The last row went into the chain.
+    recording: AtomicBool,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self { link: Link::new(&LEDGER, "").into(), ids: CallIds::default(), recording: AtomicBool::new(false) }
+    }
+}
+
+/// A decision's row, redacted, that lacks only its verdict.
+pub struct Draft(Box<hearthgate_ledger::Decision>, Instant);
+
+impl Draft {
+    pub fn new(
+        regime: &Regime,
+        identity: &Identity,
+        tool: &str,
+        operation: Option<&str>,
+        mut arguments: Value,
+    ) -> Self {
+        let args_redacted = regime.redactor.json_strict(&mut arguments) > 0;
+        let row = hearthgate_ledger::Decision {
+            call: CallId(0),
+            time: Timestamp::now(),
+            agent: identity.agent(regime).into_owned(),
+            transport: identity.transport.into(),
+            tool: crate::text::clip(&regime.redactor.text_strict(tool), MAX_TOOL_BYTES).into_owned(),
+            operation: operation.map(String::from),
+            args: Args::of(&arguments),
+            args_redacted,
+            verdict: hearthgate_ledger::Verdict::Block,
+            rule_id: None,
+            reason: None,
+            policy_hash: regime.hash.clone(),
+            dry_run_verdict: None,
+        };
+        Self(Box::new(row), Instant::now())
+    }
+
+    fn decided(self, call: CallId, decision: &Decision) -> Entry {
+        let recorded = |verdict| match verdict {
+            Verdict::Allow => hearthgate_ledger::Verdict::Allow,
+            Verdict::Ask => hearthgate_ledger::Verdict::Ask,
+            Verdict::Block => hearthgate_ledger::Verdict::Block,
+        };
+        Entry::Decision(hearthgate_ledger::Decision {
+            call,
+            verdict: recorded(decision.verdict),
+            rule_id: decision.rule_id.clone(),
+            reason: Some(decision.reason.clone()).filter(|reason| !reason.is_empty()),
+            dry_run_verdict: decision.would.map(recorded),
+            ..*self.0
+        })
+    }
+}
+
+/// A call whose outcome is still to be recorded. Dropping it records that it was cancelled.
+pub struct Row {
+    recorder: &'static Recorder,
+    call: CallId,
+    started: Instant,
+    ending: (OutcomeKind, Option<String>, usize),
+}
+
+impl Row {
+    pub fn id(&self) -> CallId {
+        self.call
+    }
+
+    pub fn finish(mut self, outcome: OutcomeKind, detail: Option<String>, redactions: usize) {
+        self.ending = (outcome, detail, redactions);
+    }
+}
+
+impl Drop for Row {
+    fn drop(&mut self) {
+        self.recorder.append_lazily(Entry::Outcome(Outcome {
+            call: self.call,
+            time: Timestamp::now(),
+            outcome: self.ending.0,
+            duration_us: self.started.elapsed().as_micros().try_into().unwrap_or(u64::MAX),
+            detail: self.ending.1.take(),
+            redactions: self.ending.2.try_into().unwrap_or(u32::MAX),
+        }));
+    }
+}
+
+impl Recorder {
+    pub async fn connect(&self) -> Result<Caller<Request>, String> {
+        self.link.connect().await
+    }
+
+    pub async fn ask(&self, request: &Request) -> Result<Response, String> {
+        self.link.call(request).await
+    }
+
+    /// Whether a read-only call may start before its row is committed: only while rows are known to get through.
+    pub fn is_recording(&self) -> bool {
+        self.recording.load(Ordering::Relaxed)
+    }
+
+    /// Sends a decision's row now. The future ends when the row is as durable as was asked.
+    pub fn begin(
+        &'static self,
+        link: &Caller<Request>,
+        draft: Draft,
+        decision: &Decision,
+        durability: Durability,
+        may_spool: bool,
+    ) -> (Row, impl Future<Output = Result<Recorded, String>> + use<>) {
+        let row =
+            Row { recorder: self, call: self.ids.next(), started: draft.1, ending: (OutcomeKind::Cancelled, None, 0) };
+        let reply = link.call(&Request::Append { entry: draft.decided(row.call, decision), durability, may_spool });
+        (row, async move { self.appended(self.link.watch(reply).await) })
+    }
+
+    /// Records a blocked call. It stays blocked if that fails.
+    pub async fn refuse(&self, draft: Draft, decision: &Decision) {
+        let entry = draft.decided(self.ids.next(), decision);
+        let reply = self.ask(&Request::Append { entry, durability: Durability::Committed, may_spool: true }).await;
+        if let Err(reason) = self.appended(reply) {
+            tracing::error!("a blocked call could not be recorded: {reason}");
+        }
+    }
+
+    /// Records a step of an approval, which takes effect only once that is on the disk.
+    pub async fn approval(&self, detail: Value) -> Result<(), String> {
+        let entry = Entry::Event(Event::now(EventKind::Approval, detail));
+        self.appended(self.ask(&Request::Append { entry, durability: Durability::Synced, may_spool: false }).await)
+            .map(drop)
+    }
+
+    pub fn note(&self, kind: EventKind, detail: Value) {
+        self.append_lazily(Entry::Event(Event::now(kind, detail)));
+    }
+
+    /// Waits until the ledger role has taken every row sent so far.
+    pub async fn flush(&self) {
+        if let Some(link) = self.link.open() {
+            let _ = tokio::time::timeout(Duration::from_secs(2), link.call(&Request::Status)).await;
+        }
+    }
+
+    fn append_lazily(&self, entry: Entry) {
+        let request = Request::Append { entry, durability: Durability::Lazy, may_spool: true };
+        if self.link.open().is_none_or(|link| link.tell(&request).is_err()) {
+            let link = self.link.clone();
+            tokio::spawn(async move { link.connect().await.map(|link| link.tell(&request)) });
+        }
+    }
+
+    fn appended(&self, reply: Result<Response, String>) -> Result<Recorded, String> {
+        self.recording.store(matches!(reply, Ok(Response::Appended(Recorded::Chained { .. }))), Ordering::Relaxed);
+        match reply? {
+            Response::Appended(recorded) => Ok(recorded),
+            _ => Err("the ledger answered another question".into()),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The OpenZiti tools, as the gateway offers them. Allow lists, rules and the ledger see the operation behind a tool.
+
+use std::sync::Arc;
+
+use hearthgate_policy::{Decision, Verdict};
+use hearthgate_ziti::{Cause, Networks, OperationInfo, Reply, Request};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::call::Ran;
+use super::decide::refusal;
+use super::identify::{Call, Rejection, Target};
+use super::identity::{Identity, Subject};
+use super::regime::Regime;
+use crate::config::Settings;
+use crate::mcp::{self, Object};
+use crate::roles::ZITI;
+use crate::roles::link::Link;
+
+#[derive(Default)]
+pub struct ZitiTools(Mutex<Option<Arc<Networks<Egresses>>>>);
+
+pub struct Operation {
+    resolved: hearthgate_ziti::Operation,
+    /// The arguments with their secrets, which only an approval's fingerprint may see.
+    pub as_sent: Value,
+}
+
+impl Operation {
+    pub fn subject(&self) -> Subject<'static> {
+        subject(&self.resolved.info)
+    }
+}
+
+pub fn subject(info: &OperationInfo) -> Subject<'static> {
+    let default = if info.changes_network() { Verdict::Ask } else { Verdict::Allow };
+    Subject { always_offered: info.meta, default, ..Subject::new(info.name, info.read_only) }
+}
+
+struct Egresses(Vec<Link<Request>>);
+
+impl hearthgate_ziti::Link for Egresses {
+    async fn send(&self, egress: usize, request: Request) -> Reply {
+        let link = self.0.get(egress).ok_or_else(|| Cause::Profile.because("there is no such network"))?;
+        link.connect().await.map_err(|reason| Cause::Unreachable.because(reason))?;
+        link.call(&request).await.map_err(|reason| Cause::OutcomeUnknown.because(reason))?
+    }
+}
+
+impl ZitiTools {
+    pub fn configure(&self, settings: &Settings) {
+        let mut networks = self.0.lock();
+        *networks = settings.ziti.clone().map(|inventory| {
+            let links = inventory.egresses.iter().map(|egress| Link::new(&ZITI, &egress.name)).collect();
+            let new = Networks::new(inventory, Egresses(links));
+            networks.iter().for_each(|old| new.inherit(old));
+            Arc::new(new)
+        });
+    }
+
+    pub fn serves(&self, name: &str) -> bool {
+        self.0.lock().is_some() && hearthgate_ziti::is_tool(name)
+    }
+
+    pub fn definitions(&self, regime: &Regime, identity: &Identity) -> Vec<Value> {
+        if self.0.lock().is_none() {
+            return Vec::new();
+        }
+        let toolset = regime.settings.config.ziti.as_ref().map(|ziti| ziti.toolset).unwrap_or_default();
+        let usable =
+            |spec: &hearthgate_ziti::ToolSpec| spec.operations.iter().any(|it| identity.sees(regime, subject(it)));
+        let define = |spec: hearthgate_ziti::ToolSpec| {
+            let annotations = json!({"readOnlyHint": spec.read_only, "destructiveHint": spec.destructive});
+            json!({"name": spec.name, "description": spec.description, "inputSchema": spec.input_schema, "annotations": annotations})
+        };
+        hearthgate_ziti::tools(toolset).into_iter().filter(usable).map(define).collect()
+    }
+
+    pub fn identify(
+        &self,
+        agent: &str,
+        method: String,
+        tool: String,
+        arguments: Object,
+    ) -> Result<Call, Box<Rejection>> {
+        let as_sent = Value::from(arguments);
+        match hearthgate_ziti::resolve(&tool, &as_sent) {
+            Ok(mut resolved) => {
+                self.0.lock().iter().for_each(|networks| networks.bind(agent, &mut resolved));
+                let arguments = mcp::into_object(resolved.recorded_args());
+                Ok(Call { method, tool, arguments, target: Target::Ziti(Box::new(Operation { resolved, as_sent })) })
+            }
+            Err(bad) => Err(Box::new(Rejection {
+                answer: Some(Ok(mcp::tool_error(&bad.message))),
+                decision: Decision { fix: None, ..refusal("call.malformed", bad.message, "") },
+                arguments: bad.recorded_args,
+                tool,
+            })),
+        }
+    }
+
+    pub async fn run(&self, regime: &Regime, agent: &str, operation: &Operation) -> Ran {
+        let Some(networks) = self.0.lock().clone() else {
+            return Ran::new(Ok(mcp::tool_error("the OpenZiti tools were turned off")), 0);
+        };
+        match networks.call(agent, &operation.resolved).await {
+            Ok(mut reply) => {
+                let redactions = regime.redactor.json(&mut reply);
+                let mut result = mcp::object! {"content": [{"type": "text", "text": reply.to_string()}]};
+                result.insert("structuredContent".into(), reply);
+                Ran::new(Ok(result), redactions)
+            }
+            Err(failure) => Ran::new(Ok(mcp::tool_error(regime.redactor.text(&failure.message))), 0),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Reading JSON from a peer that we do not trust.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::{MAX_DEPTH, Object};
+
+/// serde_json hands over a number that fits no integer as a map with this one key.
+const NUMBER_KEY: &str = "$serde_json::private::Number";
+/// Under its other private key, serde_json would parse a string as JSON again, with no bound on the total depth.
+const PRIVATE_KEYS: &str = "$serde_json::private::";
+const OUTLINE_BYTES: usize = 8 << 10;
+const OUTLINE_STRING_BYTES: usize = 1 << 10;
+
+/// Parses one value, nested at most [`MAX_DEPTH`] deep. Of duplicate keys the last counts, and only it is passed on.
+pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+    let mut source = serde_json::Deserializer::from_slice(bytes);
+    let value = Bounded { depth: 0 }.deserialize(&mut source)?;
+    source.end()?;
+    Ok(value)
+}
+
+#[derive(Clone, Copy)]
+struct Bounded {
+    depth: usize,
+}
+
+impl Bounded {
+    fn deeper<E: Error>(self) -> Result<Self, E> {
+        if self.depth == MAX_DEPTH {
+            return Err(E::custom(format_args!("nested deeper than the limit of {MAX_DEPTH} levels")));
+        }
+        Ok(Self { depth: self.depth + 1 })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Bounded {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
+        source.deserialize_any(self)
+    }
+}
+
+macro_rules! scalars {
+    ($($visit:ident: $kind:ty),*) => {
+        $(fn $visit<E>(self, scalar: $kind) -> Result<Value, E> {
+            Ok(scalar.into())
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for Bounded {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let (inner, mut items) = (self.deeper()?, Vec::new());
+        while let Some(item) = source.next_element_seed(inner)? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let mut members = Object::new();
+        while let Some(key) = source.next_key::<String>()? {
+            if key == NUMBER_KEY && members.is_empty() {
+                return source.next_value::<String>()?.parse().map(Value::Number).map_err(A::Error::custom);
+            }
+            if key.starts_with(PRIVATE_KEYS) {
+                return Err(A::Error::custom("a key is reserved"));
+            }
+            members.insert(key, source.next_value_seed(self.deeper()?)?);
+        }
+        Ok(Value::Object(members))
+    }
+}
+
+/// The top level of a message that is too large, too deep or broken inside, so that the error can carry its id.
+/// It is fed piece by piece and stays small.
+#[derive(Default)]
+pub struct Outline {
+    kept: Vec<u8>,
+    depth: usize,
+    /// Where the string that is being read began in `kept`, and its length so far.
+    string: Option<(usize, usize)>,
+    escaped: bool,
+}
+
+impl Outline {
+    pub fn feed(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            let mut keep = self.depth <= 1;
+            match (&mut self.string, byte) {
+                (Some((start, length)), b'"') if !self.escaped => {
+                    if *length > OUTLINE_STRING_BYTES && keep {
+                        self.kept.truncate(*start + 1);
+                    }
+                    self.string = None;
+                }
+                (Some((_, length)), _) => {
+                    *length += 1;
+                    keep &= *length <= OUTLINE_STRING_BYTES;
+                    self.escaped = !self.escaped && byte == b'\\';
+                }
+                (None, b'"') => self.string = Some((self.kept.len(), 0)),
+                (None, b'{' | b'[') => self.depth += 1,
+                (None, b'}' | b']') => {
+                    self.depth = self.depth.saturating_sub(1);
+                    keep = self.depth <= 1;
+                }
+                (None, _) => keep &= !byte.is_ascii_whitespace(),
+            }
+            if keep && self.kept.len() < OUTLINE_BYTES {
+                self.kept.push(byte);
+            }
+        }
+    }
+
+    /// The top-level members, with everything nested left empty. Nothing, if even those do not parse.
+    pub fn members(&self) -> Object {
+        parse(&self.kept).map(super::into_object).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![any::<i64>().prop_map(Value::from), r#"[a"\\{}\[\]é]{0,8}"#.prop_map(Value::from)];
+        leaf.prop_recursive(4, 24, 4, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec(("[a-z\"]{0,3}", inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    #[test]
+    fn numbers_and_key_order_pass_unchanged() {
+        let text = r#"{"z":123456789012345678901234567890,"a":0.10,"m":[-1,1.0e+400]}"#;
+        assert_eq!(parse(text.as_bytes()).unwrap().to_string(), text);
+    }
+
+    #[test]
+    fn depth_is_bounded_exactly() {
+        let nested = |depth| format!("{}1.5{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(parse(nested(MAX_DEPTH).as_bytes()).is_ok());
+        assert!(parse(nested(MAX_DEPTH + 1).as_bytes()).unwrap_err().to_string().contains("deeper"));
+        assert!(parse(br#"{"\u0024serde_json::private::RawValue":"[[1]]"}"#).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn parsing_agrees_with_serde_json(value in any_json()) {
+            prop_assert_eq!(parse(value.to_string().as_bytes()).unwrap(), value);
+        }
+
+        #[test]
+        fn the_outline_finds_the_id_behind_any_body(body in any_json(), long in 0..3000usize, chunk in 1..50usize) {
+            let message = json!({"result": body, "note": "\\\"".repeat(long), "id": "a\"b"}).to_string();
+            let mut outline = Outline::default();
+            message.as_bytes().chunks(chunk).for_each(|piece| outline.feed(piece));
+            prop_assert_eq!(outline.members().shift_remove("id"), Some(json!("a\"b")));
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! JSON-RPC messages.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::json::Outline;
+use super::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, into_object};
+
+const MAX_ID_BYTES: usize = 512;
+
+#[derive(Debug, PartialEq)]
+pub enum Message {
+    Request { id: Value, method: String, params: Object },
+    Notification { method: String, params: Object },
+    Response { id: Value, answer: Answer },
+}
+
+/// Something on the stream that is no message.
+#[derive(Debug, PartialEq)]
+pub struct Unreadable {
+    /// Null where none could be made out.
+    pub id: Value,
+    /// It looks like the answer to a request of ours.
+    pub is_response: bool,
+    pub error: ErrorData,
+}
+
+impl Unreadable {
+    pub fn too_large(outline: &Outline) -> Self {
+        let problem = format!("the message is larger than the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
+        Self::new(&outline.members(), ErrorData::invalid_request(problem, None))
+    }
+
+    fn new(members: &Object, error: ErrorData) -> Self {
+        let id = members.get("id").filter(|id| is_id(id)).cloned().unwrap_or_default();
+        let is_response =
+            !members.contains_key("method") && ["result", "error"].iter().any(|key| members.contains_key(*key));
+        Self { id, is_response, error }
+    }
+}
+
+/// One line's JSON: a message, or a batch of them.
+pub fn parse(line: &[u8]) -> Result<Value, Unreadable> {
+    super::json::parse(line).map_err(|error| {
+        let mut outline = Outline::default();
+        outline.feed(line);
+        Unreadable::new(&outline.members(), ErrorData::parse_error(format!("cannot read the JSON: {error}"), None))
+    })
+}
+
+fn is_id(id: &Value) -> bool {
+    match id {
+        Value::String(text) => text.len() <= MAX_ID_BYTES,
+        Value::Number(number) => number.as_str().len() <= MAX_ID_BYTES,
+        _ => false,
+    }
+}
+
+impl TryFrom<Value> for Message {
+    type Error = Unreadable;
+
+    fn try_from(value: Value) -> Result<Self, Unreadable> {
+        let mut members = into_object(value);
+        if let Err(error) = check(&members) {
+            return Err(Unreadable::new(&members, error));
+        }
+        let mut take = |key| members.swap_remove(key);
+        let params = take("params").map(into_object).unwrap_or_default();
+        Ok(match (take("method"), take("id")) {
+            (Some(Value::String(method)), Some(id)) => Self::Request { id, method, params },
+            (Some(Value::String(method)), None) => Self::Notification { method, params },
+            (_, id) => {
+                let answer = match take("error").filter(|error| !error.is_null()) {
+                    Some(error) => Err(read_error(error)),
+                    None => Ok(take("result").map(into_object).unwrap_or_default()),
+                };
+                Self::Response { id: id.unwrap_or_default(), answer }
+            }
+        })
+    }
+}
+
+fn check(members: &Object) -> Result<(), ErrorData> {
+    let invalid = |problem: &'static str| Err(ErrorData::invalid_request(problem, None));
+    if members.get("jsonrpc").is_none_or(|version| version != "2.0") {
+        return invalid(r#"a message must be an object with "jsonrpc": "2.0""#);
+    }
+    match members.get("method") {
+        Some(Value::String(_)) if members.get("id").is_some_and(|id| !is_id(id)) => {
+            invalid(r#""id" must be a number or a string of at most 512 bytes"#)
+        }
+        Some(Value::String(_)) if members.get("params").is_some_and(|it| !it.is_object() && !it.is_null()) => {
+            Err(ErrorData::invalid_params(r#""params" must be an object"#, None))
+        }
+        Some(Value::String(_)) => Ok(()),
+        None if members.get("result").or(members.get("error")).is_some() => {
+            let readable = ["result", "error"].iter().any(|key| members.get(*key).is_some_and(Value::is_object));
+            if readable { Ok(()) } else { invalid("a result must be an object") }
+        }
+        _ => invalid(r#"a request must have a string as its "method""#),
+    }
+}
+
+fn read_error(error: Value) -> ErrorData {
+    let mut error = into_object(error);
+    let code = error.get("code").and_then(Value::as_i64).and_then(|code| i32::try_from(code).ok());
+    let message = super::text(&error, "message").unwrap_or("no reason given").to_owned();
+    ErrorData::new(code.map_or(ErrorCode::INTERNAL_ERROR, ErrorCode), message, error.swap_remove("data"))
+}
+
+#[derive(Serialize)]
+struct Envelope<'a, Params> {
+    jsonrpc: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    params: Option<&'a Params>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<&'a Object>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a ErrorData>,
+}
+
+/// A request's JSON, or without an `id` a notification's.
+pub fn request(id: Option<&Value>, method: &str, params: &impl Serialize) -> Vec<u8> {
+    let envelope =
+        Envelope { jsonrpc: "2.0", id, method: Some(method), params: Some(params), result: None, error: None };
+    serde_json::to_vec(&envelope).unwrap_or_default()
+}
+
+pub fn response(id: &Value, answer: &Answer) -> Vec<u8> {
+    let (result, error) = (answer.as_ref().ok(), answer.as_ref().err());
+    let envelope = Envelope::<()> { jsonrpc: "2.0", id: Some(id), method: None, params: None, result, error };
+    serde_json::to_vec(&envelope).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(line: &str) -> Result<Message, Unreadable> {
+        Message::try_from(parse(line.as_bytes())?)
+    }
+
+    #[test]
+    fn a_broken_message_keeps_its_id_where_one_can_be_made_out() {
+        for (line, id, code) in [
+            ("not json", json!(null), ErrorCode::PARSE_ERROR),
+            (r#"{"jsonrpc":"2.0","method":"m","params":{"a":oops},"id":7}"#, json!(7), ErrorCode::PARSE_ERROR),
+            (r#"{"id":"x","method":"m"}"#, json!("x"), ErrorCode::INVALID_REQUEST),
+            (r#"{"jsonrpc":"2.0","id":[1],"method":"m"}"#, json!(null), ErrorCode::INVALID_REQUEST),
+            (r#"{"jsonrpc":"2.0","id":2,"method":"m","params":[]}"#, json!(2), ErrorCode::INVALID_PARAMS),
+            ("42", json!(null), ErrorCode::INVALID_REQUEST),
+        ] {
+            let broken = read(line).unwrap_err();
+            assert_eq!((broken.id, broken.error.code, broken.is_response), (id, code, false), "{line}");
+        }
+        assert!(read(r#"{"jsonrpc":"2.0","id":1,"result":3}"#).unwrap_err().is_response);
+    }
+
+    #[test]
+    fn of_duplicate_keys_one_remains() {
+        let line = r#"{"jsonrpc":"2.0","method":"m","params":{"name":"safe","name":"other"}}"#;
+        let params = crate::mcp::object! {"name": "other"};
+        assert_eq!(read(line), Ok(Message::Notification { method: "m".into(), params }));
+    }
+}

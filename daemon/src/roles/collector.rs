@@ -1,0 +1,58 @@
+//! The collector role: facts from the kernel, D-Bus, the journal and the configured files.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use hearthgate_host::{Collector, CollectorFacts, CollectorQuery, Needs, Opener};
+use hearthgate_sandbox::landlock::Grants;
+use hearthgate_sandbox::syscalls::Arg::Is;
+use hearthgate_sandbox::syscalls::Call::{self, Any, When};
+use nix::libc::*;
+use nix::unistd::Group;
+
+use super::protocol::{Ask, Granted};
+use super::{Brief, Orders, Prepared, supervisor};
+use crate::config::Settings;
+
+pub const SYSCALLS: &[Call] =
+    &[Any(SYS_uname), Any(SYS_sysinfo), When(SYS_socket, &[Is(0, AF_NETLINK), Is(2, NETLINK_SOCK_DIAG)])];
+
+impl crate::channel::Request for CollectorQuery {
+    type Reply = CollectorFacts;
+}
+
+pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+    let host = &settings.config.host;
+    let journal = settings.places.system.then(|| Group::from_name("systemd-journal").ok().flatten()).flatten();
+    let groups = journal.iter().map(|group| group.gid.as_raw()).collect();
+    Brief { on_request: host.files(), groups, ..Brief::new(host)? }.alone()
+}
+
+pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
+    let collector = Arc::new(Collector::new(&orders.config()?, ThroughSupervisor));
+    Ok(Prepared::new(Some(grants(collector.needs())), async move |context| {
+        let answer = move |query| {
+            let collector = collector.clone();
+            async move { Ok(collector.answer(query).await) }
+        };
+        context.serve(answer).await;
+        Ok(())
+    }))
+}
+
+pub fn grants(needs: Needs) -> Grants {
+    Grants { read: needs.read, execute: needs.execute, sockets: needs.sockets, ..Grants::default() }
+}
+
+struct ThroughSupervisor;
+
+impl Opener for ThroughSupervisor {
+    async fn open(&self, index: usize) -> io::Result<File> {
+        let opened = supervisor().map_err(io::Error::other)?.call_with(&Ask::Open(index), Vec::new());
+        match opened.await.map_err(io::Error::other)? {
+            (Granted::Errno(errno), _) => Err(io::Error::from_raw_os_error(errno)),
+            (_, mut fds) => fds.pop().map(File::from).ok_or_else(|| io::ErrorKind::InvalidData.into()),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The containers role: the only one that reaches Docker's or Podman's socket.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use hearthgate_host::{Containers, ContainersFacts, ContainersQuery};
+use hearthgate_sandbox::syscalls::Call;
+
+use super::{Brief, Orders, Prepared};
+use crate::config::Settings;
+
+pub const SYSCALLS: &[Call] = &[];
+
+impl crate::channel::Request for ContainersQuery {
+    type Reply = ContainersFacts;
+}
+
+pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+    let host = &settings.config.host;
+    let sockets = if settings.places.system { host.container_sockets() } else { Vec::new() };
+    let groups = sockets.iter().filter_map(|socket| Some(socket.metadata().ok()?.gid())).collect();
+    Brief { groups, ..Brief::new(host)? }.alone()
+}
+
+pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
+    let containers = Arc::new(Containers::new(&orders.config()?));
+    Ok(Prepared::new(Some(super::collector::grants(containers.needs())), async move |context| {
+        let answer = move |query| {
+            let containers = containers.clone();
+            async move { Ok(containers.answer(query).await) }
+        };
+        context.serve(answer).await;
+        Ok(())
+    }))
+}

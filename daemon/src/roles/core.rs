@@ -1,0 +1,54 @@
+//! The core role: runs the [gateway](crate::gateway) on the connections that the supervisor gives it.
+
+use std::fs::File;
+
+use anyhow::Context as _;
+use hearthgate_ledger::EventKind;
+use hearthgate_sandbox::landlock::Grants;
+use serde_json::json;
+
+use super::protocol::Order;
+use super::{Brief, Context, Ending, Handout, Orders, Prepared};
+use crate::channel::Incoming;
+use crate::config::Settings;
+use crate::gateway::{Gateway, accept, http};
+
+pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+    let audit_log = settings.config.host.audit_log.iter().filter(|_| settings.mode != crate::config::Mode::Wrap);
+    Brief { handouts: audit_log.cloned().map(Handout::Append).collect(), ..Brief::new(settings)? }.alone()
+}
+
+pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
+    let (settings, audit_log) = (orders.config()?, orders.handouts.pop().map(File::from));
+    Ok(Prepared::new(Some(Grants::default()), async move |context| {
+        obey(Gateway::start(settings, audit_log)?, context).await
+    }))
+}
+
+async fn obey(gateway: &'static Gateway, mut context: Context) -> anyhow::Result<()> {
+    loop {
+        let Incoming { request, mut fds, responder } = match context.next().await {
+            Ok(incoming) => incoming,
+            Err(Ending::Orphaned) => return Ok(()),
+            Err(Ending::Stopped) => break,
+        };
+        let fd = fds.pop().context("a descriptor is missing");
+        let done = match request {
+            Order::Listen => fd.and_then(|listener| accept::clients(gateway, listener)),
+            Order::Control => fd.and_then(|listener| accept::owners(gateway, listener)),
+            Order::Client { agent } => fd.and_then(|socket| accept::private_client(gateway, socket, agent)),
+            Order::Link => fd.map(|link| drop(tokio::spawn(http::serve(gateway, link)))),
+            Order::Rebrief { config } => serde_json::from_str(&config)
+                .map_err(Into::into)
+                .and_then(|settings| gateway.reconfigure(settings, fd.ok().map(File::from))),
+            Order::Restarted { role, reason } => {
+                gateway.ledger.note(EventKind::Restart, json!({"role": role.to_string(), "reason": reason}));
+                Ok(())
+            }
+            Order::Ping | Order::Stop => Ok(()),
+        };
+        responder.reply(done.map_err(|error| format!("{error:#}")));
+    }
+    gateway.stop().await;
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! The warden role: one for each run of an upstream program, as its user and inside its jail.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Semaphore, watch};
+
+use super::{Brief, Context, Orders, Prepared};
+use crate::channel::{self, Incoming, Nothing};
+use crate::config::Settings;
+use crate::jail::{self, Plan};
+use crate::supervisor::{accounts, orphans};
+
+/// For the program to end by itself once its stdin is closed, and then again after SIGTERM.
+const GRACE: Duration = Duration::from_millis(700);
+/// A path on a dead mount keeps its thread for ever, so there are only so many.
+const RESOLVER_THREADS: usize = 8;
+/// Fewer wake-ups for a large message.
+const PIPE_BYTES: i32 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Answered with the program's stdin, stdout and stderr.
+    Start,
+    /// Answered when the program has ended.
+    Wait,
+    Resolve(Vec<PathBuf>),
+    /// What grant the program most likely lacked, going by its last words.
+    Advise {
+        stderr: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Started { jailed: bool },
+    Text(String),
+    Resolved(Vec<Result<PathBuf, String>>),
+}
+
+impl channel::Request for Request {
+    type Reply = Reply;
+}
+
+pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+    let local = settings.upstreams.iter().filter(|(_, spec)| !spec.is_remote());
+    let brief = |(name, spec): (&String, &crate::config::upstream::UpstreamSpec)| {
+        let brief = Brief {
+            account: accounts::of_upstream(settings, name)?,
+            folders: spec.jail_home.iter().cloned().collect(),
+            unconfined: spec.jail_home.is_none(),
+            ..Brief::new(&(spec, jail::search_path(), settings.mode == crate::config::Mode::Wrap))?
+        };
+        Ok((name.clone(), brief))
+    };
+    local.map(brief).collect()
+}
+
+pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
+    let (spec, search_path, by_flags): (_, String, _) = orders.config()?;
+    let plan = Plan::new(spec, &search_path, by_flags, orders.landlock_abi)?;
+    prctl::set_child_subreaper(true)?;
+    Ok(Prepared::new(plan.grants.clone(), async move |context| keep(plan, orders.landlock_abi, context).await))
+}
+
+async fn keep(plan: Plan, abi: u8, mut context: Context) -> anyhow::Result<()> {
+    let mut deaths = signal(SignalKind::child())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let Ok(link) = context.next_link().await else { return Ok(()) };
+    let (_, mut requests) = channel::open::<Nothing, Request>(link)?;
+    let resolvers = Arc::new(Semaphore::new(RESOLVER_THREADS));
+    let (ended, mut program) = (watch::Sender::new(None), None);
+    loop {
+        tokio::select! {
+            _ = deaths.recv() => reap(program, &ended),
+            _ = terminate.recv() => break,
+            // A second channel is for a second warden, and is refused by being dropped.
+            order = context.next() => if order.is_err() { break },
+            incoming = requests.next() => {
+                let Some(Incoming { request, responder, .. }) = incoming else { break };
+                match request {
+                    Request::Start if program.is_none() => {
+                        let started = start(&plan, abi).map_err(|error| format!("{error:#}"));
+                        program = started.as_ref().ok().map(|(pid, _)| Pid::from_raw(pid.cast_signed()));
+                        responder.reply_with(started.map(|(_, pipes)| (Reply::Started { jailed: plan.grants.is_some() && abi > 0 }, pipes)));
+                    }
+                    Request::Start => responder.reply(Err("it was started already".into())),
+                    Request::Wait => {
+                        let mut ended = ended.subscribe();
+                        tokio::spawn(async move {
+                            let how = ended.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());
+                            responder.reply(Ok(Reply::Text(how.unwrap_or_default())));
+                        });
+                    }
+                    Request::Resolve(paths) => {
+                        let resolvers = resolvers.clone();
+                        tokio::spawn(async move { responder.reply(resolve(paths, resolvers).await) });
+                    }
+                    Request::Advise { stderr } => responder.reply(Ok(Reply::Text(plan.advise(&stderr)))),
+                }
+            }
+        }
+    }
+    drop(requests);
+    for next_step in [Signal::SIGTERM, Signal::SIGKILL] {
+        let waiting = async {
+            while program.is_some() && ended.borrow().is_none() {
+                deaths.recv().await;
+                reap(program, &ended);
+            }
+        };
+        if let (Err(_), Some(group)) = (tokio::time::timeout(GRACE, waiting).await, program) {
+            let _ = killpg(group, next_step);
+        }
+    }
+    orphans::end_all_but(Vec::new).await;
+    Ok(())
+}
+
+fn start(plan: &Plan, abi: u8) -> anyhow::Result<(u32, Vec<OwnedFd>)> {
+    let mut command = plan.command();
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    hearthgate_sandbox::child::tether(&mut command, plan.grants.as_ref().map(|grants| (grants, abi)))?;
+    let mut child = command.spawn().with_context(|| format!("cannot start {}", plan.program.display()))?;
+    let pipes =
+        [child.stdin.take().map(Into::into), child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];
+    let pipes: Vec<OwnedFd> = pipes.into_iter().flatten().collect();
+    for pipe in pipes.iter().take(2) {
+        let _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
+    }
+    Ok((child.id(), pipes))
+}
+
+/// Collects every child that has ended, adopted ones too.
+fn reap(program: Option<Pid>, ended: &watch::Sender<Option<String>>) {
+    loop {
+        let (pid, how) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+            Ok(WaitStatus::Exited(pid, code)) => (pid, format!("exited with status {code}")),
+            Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, format!("was killed by {signal}")),
+            _ => return,
+        };
+        if Some(pid) == program {
+            ended.send_replace(Some(how));
+        }
+    }
+}
+
+async fn resolve(paths: Vec<PathBuf>, resolvers: Arc<Semaphore>) -> Result<Reply, String> {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let resolving = async {
+        let thread = resolvers.acquire_owned().await.ok()?;
+        let work = move || {
+            let _thread = thread;
+            paths.iter().map(|path| jail::resolve(path).map_err(|error| error.to_string())).collect()
+        };
+        tokio::task::spawn_blocking(work).await.ok()
+    };
+    let resolved = tokio::time::timeout(PATIENCE, resolving).await.ok().flatten();
+    resolved.map(Reply::Resolved).ok_or_else(|| "the file system does not answer".into())
+}

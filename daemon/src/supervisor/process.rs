@@ -1,0 +1,127 @@
+//! One role's process, from its start to its end.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::pin::pin;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use tokio::process::{Child, Command};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::{accounts, files};
+use crate::channel::{self, Caller, Inbox, Incoming};
+use crate::config::Settings;
+use crate::roles::drill::Drill;
+use crate::roles::protocol::{Ask, Confinement, Launch, Order, RoleId};
+use crate::roles::{Brief, Role, launch};
+
+const START_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Process {
+    pub pid: u32,
+    pub orders: Caller<Order>,
+    pub confinement: Confinement,
+    frozen: Notify,
+}
+
+/// The parts of a process that only its keeper holds. Dropping them kills it.
+pub struct Life {
+    child: Child,
+    asks: Inbox<Ask>,
+}
+
+/// Starts a role and waits until its sandbox is closed. `born` is told its pid as soon as it has one.
+pub async fn start(
+    role: &Role,
+    id: &RoleId,
+    brief: &Brief,
+    settings: &Settings,
+    drill: Option<Drill>,
+    born: impl FnOnce(u32),
+) -> anyhow::Result<(Arc<Process>, Life)> {
+    let account = accounts::of_role(role, brief, settings)?;
+    for folder in &brief.folders {
+        // The role says what it cannot do without: on a full disk the ledger still has its spool.
+        if let Err(error) = files::make_folder(folder, account.as_ref()) {
+            tracing::warn!("cannot make {}: {error}", folder.display());
+        }
+    }
+    let handouts = files::open_handouts(&brief.handouts)?;
+    let (ours, theirs) = UnixStream::pair()?;
+    // Not our path on disk, which an upgrade may have given to another version.
+    let child = Command::new("/proc/self/exe")
+        .arg0("hearthgate")
+        .args([launch::ARGUMENT, role.name, &id.instance].into_iter().filter(|word| !word.is_empty()))
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
+    let pid = child.id().context("it ended at once")?;
+    born(pid);
+    let launch = Launch {
+        supervisor_pid: std::process::id(),
+        account,
+        unconfined: brief.unconfined,
+        config: brief.config.clone(),
+        log_level: super::log_level(settings),
+        drill,
+    };
+    let starting = async {
+        let (orders, mut asks) = channel::open(channel::send_first(ours, &launch, handouts).await?)?;
+        let Some(Incoming { request: Ask::Started(outcome), .. }) = asks.next().await else {
+            bail!("it ended at once")
+        };
+        let confinement = outcome.map_err(|reason| anyhow!(reason))?;
+        Ok((Arc::new(Process { pid, orders, confinement, frozen: Notify::new() }), Life { child, asks }))
+    };
+    timeout(START_PATIENCE, starting).await.context("it did not get ready in time")?
+}
+
+impl Process {
+    /// Has the process killed unless it answers in time, and says whether it had to.
+    pub async fn end_if_frozen(&self, patience: Duration) -> bool {
+        let frozen = timeout(patience, self.orders.call(&Order::Ping)).await.is_err();
+        if frozen {
+            self.frozen.notify_one();
+        }
+        frozen
+    }
+}
+
+impl Life {
+    /// Passes on what the role asks until it has ended. Says how it died, unless it was `retire` that ended it.
+    pub async fn live(
+        &mut self,
+        process: &Process,
+        retire: impl Future<Output = ()>,
+        mut answer: impl FnMut(Incoming<Ask>),
+    ) -> Option<String> {
+        let mut retired = false;
+        let death = {
+            let mut overdue = pin!(async {
+                retire.await;
+                retired = true;
+                let _ = process.orders.tell(&Order::Stop);
+                tokio::time::sleep(STOP_PATIENCE).await;
+            });
+            loop {
+                tokio::select! {
+                    biased;
+                    () = process.frozen.notified() => break "was frozen, and was killed".into(),
+                    () = &mut overdue => break String::new(),
+                    Some(incoming) = self.asks.next() => answer(incoming),
+                    status = self.child.wait() => break status.map_or_else(|it| it.to_string(), |it| format!("ended with {it}")),
+                }
+            }
+        };
+        // A thread that sits on a dead mount can keep even a killed process from ending.
+        let _ = timeout(Duration::from_secs(1), self.child.kill()).await;
+        (!retired).then_some(death)
+    }
+}

@@ -1,0 +1,272 @@
+//! Relaying one call, and bridging the two eras' ways of asking the client.
+
+use std::path::{Component, Path};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::Upstream;
+use super::attribution::{Event, Party, Place};
+use super::connection::Connection;
+use super::handshake::permitted;
+use crate::gateway::exchange::{Exchange, Front};
+use crate::mcp::era::{self, LOG_LEVEL_KEY};
+use crate::mcp::peer::Pending;
+use crate::mcp::{self, Answer, ErrorData, Object, object};
+
+/// How often a modern upstream may come back with questions in one call.
+const MAX_ROUNDS: usize = 16;
+const ANSWER_PATIENCE: Duration = Duration::from_secs(600);
+const ROOTS_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Exactly what was checked.
+pub struct Request<'a> {
+    pub method: &'a str,
+    /// The upstream's own name for the tool or prompt.
+    pub own_name: &'a str,
+    /// A tool's arguments; for other methods, the parameters.
+    pub arguments: &'a Object,
+    pub responses: Option<Value>,
+}
+
+/// The upstream gave no answer.
+pub struct Failure {
+    pub reason: String,
+    pub timed_out: bool,
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self { reason, timed_out: false }
+    }
+}
+
+#[derive(Serialize)]
+struct Params<'a> {
+    #[serde(flatten)]
+    members: &'a Object,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<&'a Object>,
+}
+
+impl Request<'_> {
+    /// The parameters but for a tool's arguments, which are too large to copy.
+    fn members(&self) -> Object {
+        let mut members = if self.method == "tools/call" { Object::new() } else { self.arguments.clone() };
+        match self.method {
+            "tools/call" | "prompts/get" => drop(members.insert("name".into(), self.own_name.into())),
+            _ => members
+                .get_mut("ref")
+                .and_then(|it| it.get_mut("name"))
+                .into_iter()
+                .for_each(|it| *it = self.own_name.into()),
+        }
+        members
+    }
+}
+
+impl Upstream {
+    /// Sends the request once: a call that may have run is never sent again.
+    pub async fn call(self: &Arc<Self>, request: Request<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
+        let connection = self.ready().await?;
+        let (modern, mut members) = (connection.is_modern(), request.members());
+        if request.method == "completion/complete" && !connection.can("completions") {
+            return Ok(Ok(object! {"completion": {"values": []}}));
+        }
+        members.extend(request.responses.filter(|_| modern).map(|responses| ("inputResponses".into(), responses)));
+        for _ in 0..MAX_ROUNDS {
+            let front = exchange.front();
+            let can_be_asked = |name: &String| name == "elicitation" || name == "sampling" && self.spec.config.sampling;
+            let takes_turns = !modern && front.client.capabilities.keys().any(can_be_asked);
+            let (place, events) =
+                connection.calls.enter(Party { session: Arc::as_ptr(&front.session).addr(), takes_turns }).await;
+            if connection.peer.lines.is_congested()
+                && tokio::time::timeout(self.spec.config.timeout.0, connection.peer.lines.room()).await.is_err()
+            {
+                return Err(self.timed_out(&connection));
+            }
+            connection.want_logs(&front.client);
+            let meta = self.meta(front, modern, place.number);
+            members.extend((!meta.is_empty()).then(|| ("_meta".into(), meta.into())));
+            let arguments = Some(request.arguments).filter(|_| request.method == "tools/call");
+            let pending = connection.peer.request(request.method, &Params { members: &members, arguments });
+            let mut result = match self.attend(&connection, exchange, pending, events, place).await? {
+                Ok(result) if result.get("resultType").is_some_and(|kind| kind == "input_required") => result,
+                answer => return Ok(answer.map(without_server_info)),
+            };
+            let (questions, state) =
+                (mcp::take_object(&mut result, "inputRequests"), result.swap_remove("requestState"));
+            members.retain(|key, _| key != "inputResponses" && key != "requestState");
+            members.extend(state.map(|state| ("requestState".into(), state)));
+            if !questions.is_empty() {
+                match self.ask(exchange, questions).await {
+                    Ok(responses) => members.insert("inputResponses".into(), responses.into()),
+                    Err(error) => return Ok(Err(error)),
+                };
+            }
+        }
+        Err(format!("the upstream {} still wanted input after {MAX_ROUNDS} rounds", self.name).into())
+    }
+
+    fn meta(&self, front: Front, modern: bool, progress_token: u64) -> Object {
+        let mut meta = front.meta;
+        if !meta.is_empty() {
+            self.gateway.regime().redact(&mut meta);
+        }
+        meta.extend(front.progress_token.map(|_| ("progressToken".into(), progress_token.into())));
+        if modern {
+            meta.extend(era::modern_meta(&permitted(self, &front.client.capabilities)));
+            meta.extend(front.client.log_level.map(|level| (LOG_LEVEL_KEY.into(), json!(level))));
+        }
+        meta
+    }
+
+    /// Waits for the answer, passing on what the upstream says meanwhile, in its order.
+    async fn attend(
+        &self,
+        connection: &Connection,
+        exchange: &Exchange,
+        mut pending: Pending,
+        mut events: mpsc::Receiver<Event>,
+        place: Place<'_>,
+    ) -> Result<Answer, Failure> {
+        let patience = self.spec.config.timeout.0;
+        let mut silence = pin!(tokio::time::sleep(patience));
+        let mut last_progress = f64::NEG_INFINITY;
+        let answer = loop {
+            let event = tokio::select! {
+                biased;
+                Some(event) = events.recv() => event,
+                answer = pending.answer() => break answer,
+                () = &mut silence => return Err(self.timed_out(connection)),
+            };
+            match event {
+                Event::Log(mut params) => {
+                    self.gateway.regime().redact(&mut params);
+                    exchange.log(&params);
+                    continue;
+                }
+                Event::Progress(mut params) => {
+                    let progress = params.get("progress").and_then(Value::as_f64).filter(|now| *now > last_progress);
+                    let Some(progress) = progress else { continue };
+                    last_progress = progress;
+                    self.gateway.regime().redact(&mut params);
+                    exchange.progress(params);
+                }
+                Event::Question { id, method, params } => {
+                    let asking = self.ask(exchange, object! {"question": {"method": method, "params": params}});
+                    let responses = tokio::select! {
+                        biased;
+                        responses = asking => responses,
+                        answer = pending.answer() => break answer,
+                    };
+                    let response = responses.and_then(|mut responses| match responses.swap_remove("question") {
+                        Some(Value::Object(response)) => Ok(response),
+                        _ => Err(ErrorData::internal_error("the client gave no answer", None)),
+                    });
+                    place.resume().await;
+                    connection.peer.respond(&id, &response.or_else(|error| no_roots(&method).ok_or(error)));
+                }
+            }
+            silence.as_mut().reset(Instant::now() + patience);
+        };
+        connection.note_call(false);
+        answer.ok_or_else(|| {
+            format!("the upstream {} stopped during this call, which may or may not have run", self.name).into()
+        })
+    }
+
+    fn timed_out(&self, connection: &Connection) -> Failure {
+        connection.note_call(true);
+        let (name, patience) = (&self.name, self.spec.config.timeout.0);
+        let reason = format!(
+            "the upstream {name} timed out: no answer in {patience:?}, its `timeout`. The call may or may not have run"
+        );
+        Failure { reason, timed_out: true }
+    }
+
+    /// Puts its questions to the client, as far as it may ask them, and hands back no more than it may learn.
+    async fn ask(&self, exchange: &Exchange, mut questions: Object) -> Answer {
+        let regime = self.gateway.regime();
+        let methods: Vec<_> = questions
+            .iter()
+            .map(|(key, it)| (key.clone(), it["method"].as_str().unwrap_or_default().to_owned()))
+            .collect();
+        if !self.spec.config.sampling && methods.iter().any(|(_, method)| method == "sampling/createMessage") {
+            let problem = format!(
+                "sampling is not allowed for the upstream {}; the owner can set `sampling = true` on it",
+                self.name
+            );
+            return Err(ErrorData::invalid_request(problem, None));
+        }
+        regime.redact(&mut questions);
+        let late = |_| ErrorData::internal_error("the client did not answer in time", None);
+        let mut responses = tokio::time::timeout(ANSWER_PATIENCE, exchange.ask(questions)).await.map_err(late)??;
+        for (key, method) in methods {
+            match (method.as_str(), responses.get_mut(&key)) {
+                ("roots/list", Some(Value::Object(response))) => self.confine_roots(response),
+                ("sampling/createMessage", Some(response)) => drop(regime.redactor.json(response)),
+                _ => {}
+            }
+        }
+        Ok(responses)
+    }
+
+    /// A client's roots never widen a jail: those outside it are not passed on.
+    fn confine_roots(&self, response: &mut Object) {
+        let config = &self.spec.config;
+        let inside = |root: &Value| {
+            let path = root["uri"].as_str().and_then(|uri| reqwest::Url::parse(uri).ok()?.to_file_path().ok());
+            let plain = |path: &&Path| !path.components().any(|part| part == Component::ParentDir);
+            path.as_deref()
+                .filter(plain)
+                .is_some_and(|path| config.read.iter().chain(&config.write).any(|it| path.starts_with(it)))
+        };
+        if let Some(Value::Array(roots)) =
+            response.get_mut("roots").filter(|_| !(config.read.is_empty() && config.write.is_empty()))
+        {
+            roots.retain(inside);
+        }
+    }
+}
+
+/// We declared roots before any client was known, so one that has none counts as an empty list.
+fn no_roots(method: &str) -> Option<Object> {
+    (method == "roots/list").then(|| object! {"roots": []})
+}
+
+/// Answers a `roots/list` outside any call: from the client of a private instance, and otherwise with none.
+pub fn answer_roots(upstream: Arc<Upstream>, connection: Arc<Connection>, id: Value) {
+    let gateway = upstream.gateway;
+    let sole = gateway.sessions.all().pop().filter(|_| !gateway.regime().settings.mode.is_daemon());
+    let front = sole.and_then(|session| Some(Front::new(session.clone(), session.legacy_client()?, Object::new())));
+    let Some(exchange) = front.filter(|front| front.client.can_answer("roots/list").is_ok()).map(Exchange::new) else {
+        return connection.peer.respond(&id, &Ok(object! {"roots": []}));
+    };
+    tokio::spawn(async move {
+        let asking = async {
+            // It may not be asked anything before our side of its handshake is out.
+            upstream.first_failure().await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            upstream.ask(&exchange, object! {"roots": {"method": "roots/list"}}).await.ok()?.swap_remove("roots")
+        };
+        let roots = tokio::time::timeout(ROOTS_PATIENCE, asking).await.ok().flatten();
+        connection.peer.respond(&id, &Ok(roots.map_or_else(|| object! {"roots": []}, mcp::into_object)));
+    });
+}
+
+/// To the client we are the server.
+fn without_server_info(mut result: Object) -> Object {
+    if let Some(Value::Object(meta)) = result.get_mut("_meta")
+        && meta.shift_remove(era::SERVER_KEY).is_some()
+        && meta.is_empty()
+    {
+        result.shift_remove("_meta");
+    }
+    result
+}
