@@ -46,12 +46,7 @@ impl<L: Link> Networks<L> {
     /// Fills in the agent's selected network. Call it before policy, so that rules and the ledger see the network
     /// that the call will reach, and a later `selectNetwork` cannot turn a held call elsewhere.
     pub fn bind(&self, agent: &str, operation: &mut Operation) {
-        if operation.network().is_none()
-            && operation.op.arg("network").is_some()
-            && let Some(selected) = self.selected(agent)
-        {
-            operation.args.insert("network".into(), selected.into());
-        }
+        operation.default_to(self.selected(agent).as_deref());
     }
 
     /// Runs an operation that was bound and allowed.

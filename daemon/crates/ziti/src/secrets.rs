@@ -66,6 +66,12 @@ pub(crate) fn withhold(value: &mut Value) -> bool {
     }
 }
 
+/// Whether a value was read through us, or through the gateway's redaction, and lost a secret on the way.
+pub(crate) fn holds_a_mask(value: &Value) -> bool {
+    let text = value.to_string();
+    text.contains(WITHHELD) || text.contains("[hearthgate:redacted:")
+}
+
 pub(crate) fn withhold_in_text(text: &mut String) -> bool {
     if text.len() < 20 || !["eyJ", "PRIVATE KEY", "otpauth:"].iter().any(|mark| text.contains(mark)) {
         return false;

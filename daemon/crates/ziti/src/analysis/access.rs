@@ -32,8 +32,10 @@ pub(crate) async fn access(from: &Connection, operation: &Operation, found: &Fou
             reply[key] = json!({ "id": member.id, "name": member.name });
         }
     }
-    let (mut topology, (questions, others)) =
-        tokio::try_join!(surroundings(from, service.as_ref()), ask(from, identity.as_ref(), service.as_ref(), &kinds))?;
+    let (mut topology, (questions, others)) = tokio::try_join!(
+        surroundings(from, identity.as_ref(), service.as_ref()),
+        ask(from, identity.as_ref(), service.as_ref(), &kinds)
+    )?;
     let is_pair = identity.is_some() && service.is_some();
     (topology.identities, topology.services) = match (identity, service) {
         (Some(identity), Some(service)) => (vec![identity], vec![service]),
@@ -65,13 +67,21 @@ pub(crate) async fn access(from: &Connection, operation: &Operation, found: &Fou
 }
 
 /// All of a topology but its identities and services.
-async fn surroundings(from: &Connection, service: Option<&Member>) -> Result<Topology, Failure> {
+async fn surroundings(
+    from: &Connection,
+    identity: Option<&Member>,
+    service: Option<&Member>,
+) -> Result<Topology, Failure> {
+    let (policies, owner) = match service {
+        Some(_) => ("listServiceServicePolicies", service),
+        None => ("listIdentityServicePolicies", identity),
+    };
     let of_service =
         service.map_or(json!({}), |service| json!({ "filter": format!("service={}", quote(&service.id)) }));
     let (routers, posture_checks, service_policies, router_policies, service_router_policies, terminators) = tokio::try_join!(
         all(from, "listEdgeRouters", json!({})),
         all(from, "listPostureChecks", json!({})),
-        all(from, "listServicePolicies", json!({})),
+        all(from, policies, json!({ "id": owner.map(|owner| &owner.id) })),
         all(from, "listEdgeRouterPolicies", json!({})),
         all(from, "listServiceEdgeRouterPolicies", json!({})),
         all(from, "listTerminators", of_service),

@@ -67,6 +67,13 @@ impl Operation {
         self.text("network")
     }
 
+    /// Gives it this network, unless it names one or needs none.
+    pub fn default_to(&mut self, network: Option<&str>) {
+        if let Some(network) = network.filter(|_| self.op.arg("network").is_some()) {
+            self.args.entry("network").or_insert(network.into());
+        }
+    }
+
     /// The arguments for policy, approvals and the ledger: no password, key or code. Lists are JSON lists.
     pub fn recorded_args(&self) -> Value {
         let mut args = self.args.clone();

@@ -12,7 +12,7 @@ use crate::catalog::Operation;
 use crate::catalog::table::{Api, Paging};
 use crate::protocol::{Cause, Reply};
 use crate::signin::Connection;
-use crate::{analysis, ca};
+use crate::{analysis, ca, secrets};
 
 pub(crate) const DEFAULT_ROWS: usize = 100;
 
@@ -82,6 +82,12 @@ impl Connection {
 
     async fn apply(&self, operation: &Operation, args: &Map<String, Value>, found: &Found) -> Reply {
         let op = operation.op;
+        if args.values().any(secrets::holds_a_mask) {
+            return Err(Cause::BadArguments.because(
+                "an argument holds the mark of a withheld secret, which would overwrite the secret itself; the owner must \
+                 make this change",
+            ));
+        }
         let target = operation.text("id").and_then(|typed| found.row(op.kind.name, typed));
         let request = quirks::effective(ApiRequest::new(op, args)?, args, target)?;
         let mut aside = "";

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use self::controller::{Controller, Proof};
 use self::oauth::{DevicePrompt, Provider};
-use self::vault::{Credential, Secrets, Session, Stamp, Vault};
+use self::vault::{Credential, Secrets, Session, Stamp, Tokens, Vault};
 use crate::profile::Profile;
 use crate::protocol::{Cause, Failure};
 use crate::transport::{CONTROLLER, Transport, Trust};
@@ -251,7 +251,9 @@ impl Connection {
                 Proof::Bearer(&secrets.provider.insert(self.provider().await?.client_credentials(secret).await?).access)
             }
             Credential::ProviderTokens => {
-                if let Some(old) = secrets.provider.as_ref().filter(|tokens| tokens.is_due()) {
+                let may_be_due =
+                    |tokens: &&Tokens| tokens.is_due() || (tokens.renew_at.is_none() && tokens.refresh.is_some());
+                if let Some(old) = secrets.provider.as_ref().filter(may_be_due) {
                     secrets.provider = self.provider().await?.refresh(old).await?;
                 }
                 Proof::Bearer(&secrets.provider.as_ref().ok_or_else(expired)?.access)
