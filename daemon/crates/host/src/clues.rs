@@ -46,6 +46,9 @@ const WEIGHTS: [(i64, &[&str]); 5] = [
             "mismatch",
             "incompatible",
             "exceeded",
+            "rejected",
+            "forbidden",
+            "unauthorized",
         ],
     ),
     // Complaints that a program carries on after.
@@ -73,22 +76,21 @@ const WEIGHTS: [(i64, &[&str]); 5] = [
             "using default",
         ],
     ),
-    // Lines that announce a failure without giving its reason.
-    (
-        -6,
-        &[
-            "previous errors",
-            "traceback (most",
-            "for details",
-            "more information",
-            "test failed",
-            "still could not",
-            "rust_backtrace",
-            "exit status",
-            "exited with",
-            "node.js v",
-        ],
-    ),
+    (-6, ANNOUNCEMENTS),
+];
+
+/// Lines that announce a failure without giving its reason.
+const ANNOUNCEMENTS: &[&str] = &[
+    "previous errors",
+    "traceback (most",
+    "for details",
+    "more information",
+    "test failed",
+    "still could not",
+    "rust_backtrace",
+    "exit status",
+    "exited with",
+    "node.js v",
 ];
 
 /// Last lines that say no more than that the program is ending.
@@ -99,7 +101,7 @@ fn weight(line: &str) -> i64 {
     let lower = line.to_lowercase();
     let held = WEIGHTS.iter().filter(|(_, phrases)| phrases.iter().any(|phrase| lower.contains(phrase)));
     let is_frame = line.starts_with([' ', '\t']) || line.starts_with("at ") || line.starts_with("File \"");
-    let is_noise = !line.contains(char::is_alphanumeric);
+    let is_noise = !line.contains(char::is_alphanumeric) || line.trim() == crate::scrub::MASK;
     match held.map(|(weight, _)| weight).sum::<i64>() - if is_frame || is_noise { 4 } else { 0 } {
         0 if FAREWELLS.iter().any(|word| lower.contains(word)) => -3,
         weight => weight,
@@ -119,7 +121,10 @@ pub fn last_words(lines: &[(Timestamp, &str)], ended: Timestamp) -> Option<LastW
         .zip(0i64..)
         .map(|((time, text), back)| (weight(text) - age_penalty(*time) + (2 - back).max(0) - back / 10, -back, *text));
     let (.., cause) = scored.max()?;
-    let then = newest_first().map(|(_, text)| *text).take_while(|text| *text != cause).find(|text| weight(text) >= 0);
+    let then = newest_first()
+        .map(|(_, text)| *text)
+        .take_while(|text| *text != cause)
+        .find(|text| weight(text) >= 0 && !ANNOUNCEMENTS.iter().any(|phrase| text.to_lowercase().contains(phrase)));
     let similar = |text: &&str| Clue::of(text).is_some() && Clue::of(text) == Clue::of(cause);
     Some(LastWords {
         cause: cause.trim().to_owned(),
@@ -183,4 +188,77 @@ pub fn ports(text: &str) -> Vec<u16> {
 pub fn paths(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| c.is_whitespace() || "\"'`=,;()<>[]‘’".contains(c));
     words.map(|word| word.trim_end_matches([':', '.'])).filter(|word| word.starts_with('/') && word.len() > 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cause(lines: &[&str]) -> String {
+        let lines: Vec<_> = lines.iter().map(|line| (Timestamp::UNIX_EPOCH, *line)).collect();
+        last_words(&lines, Timestamp::UNIX_EPOCH).unwrap().cause
+    }
+
+    #[test]
+    fn the_reason_is_picked_over_warnings_stack_frames_and_farewells() {
+        let cases: [(&[&str], usize); 6] = [
+            (&["WARN cannot find theme, using default", "listening", "licence key revoked"], 2),
+            (
+                &[
+                    "Error: listen EADDRINUSE: address already in use :::3000",
+                    "    at Server.listen (net:1:2)",
+                    "}",
+                    "Node.js v20.1.0",
+                ],
+                0,
+            ),
+            (
+                &[
+                    "panic: assignment to entry in nil map",
+                    "",
+                    "goroutine 1 [running]:",
+                    "main.main()",
+                    "\t/app/main.go:9 +0x1d",
+                ],
+                0,
+            ),
+            (
+                &[
+                    "Exception in thread main java.io.IOException: init",
+                    "\tat a.B(B.java:1)",
+                    "Caused by: java.io.FileNotFoundException: /x (No such file or directory)",
+                    "\t... 3 more",
+                ],
+                2,
+            ),
+            (
+                &[
+                    "FATAL:  data directory has wrong ownership",
+                    "HINT:  start it as the owner.",
+                    "LOG:  database system is shut down",
+                ],
+                0,
+            ),
+            (&["bad value for key port", "Shutting down"], 0),
+        ];
+        for (lines, expected) in cases {
+            assert_eq!(cause(lines), lines[expected]);
+        }
+    }
+
+    #[test]
+    fn ports_are_told_from_times_addresses_and_error_numbers() {
+        let cases: [(&str, &[u16]); 7] = [
+            ("2027/01/02 08:37:04 [emerg] bind() to 0.0.0.0:80 failed (98: Address already in use)", &[80]),
+            ("2027-01-02T08:37:04.123Z listen tcp :8080: bind: address already in use", &[8080]),
+            ("EADDRINUSE :::3000", &[3000]),
+            ("bind to [::]:443 failed", &[443]),
+            ("Bind to port 22 on 0.0.0.0 failed", &[22]),
+            ("[Errno 98] error while attempting to bind on address ('127.0.0.1', 8000)", &[8000]),
+            ("[12:30:45] OSError: [Errno 98] Address already in use", &[]),
+        ];
+        for (line, expected) in cases {
+            assert_eq!(ports(line), expected, "{line}");
+        }
+    }
 }

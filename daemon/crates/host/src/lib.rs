@@ -22,6 +22,8 @@ mod gather;
 mod homelab;
 mod lanes;
 mod probe;
+#[cfg(test)]
+mod properties;
 mod scrub;
 mod text;
 mod tools;

@@ -5,10 +5,10 @@
 
 use std::sync::LazyLock;
 
-use hearthgate_policy::Redactor;
+use hearthgate_policy::{Redactor, credentials_in};
 use jiff::Timestamp;
 
-pub const MASK: &str = "[REDACTED]";
+pub const MASK: &str = "[hearthgate:redacted:secret]";
 /// How many lines of a failing unit or container are shown to one who may not search its log.
 pub const LAST_FEW: usize = 6;
 const LONGEST_LINE: usize = 1000;
@@ -63,7 +63,7 @@ pub fn mask_keys<'a>(lines: impl IntoIterator<Item = &'a mut String>) {
             // A marker without its partner would make the gateway's redactor withhold the rest of the log.
             let marker = line.find("-----").unwrap_or_default();
             let start = line[..marker].trim_end_matches(is_base64).len();
-            line.replace_range(start.., "[REDACTED private key]");
+            line.replace_range(start.., MASK);
         } else {
             let bare = line.trim_matches(is_base64).is_empty() && !line.starts_with('/');
             mask_base64(line, if inside || bare { 20 } else { 60 });
@@ -88,32 +88,17 @@ fn mask_base64(line: &mut String, shortest: usize) {
     }
 }
 
-/// Whether a setting of this name is likely to hold a secret.
-pub fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let points_elsewhere = ["file", "path", "dir"].iter().any(|ending| name.ends_with(ending));
-    let words = ["pass", "pwd", "secret", "token", "key", "credential", "auth", "salt", "dsn", "webhook", "cookie"];
-    name != "pwd" && !points_elsewhere && words.iter().any(|word| name.contains(word))
-}
-
 /// The secrets that a unit or container was started with. No pattern can recognise one that it prints bare.
 #[derive(Default)]
-pub struct KnownSecrets(Vec<String>);
+pub struct KnownSecrets(Option<Redactor>);
 
 impl KnownSecrets {
-    /// Takes them from `NAME=value`, `--name=value` and `--name value`.
-    pub fn among<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut secrets = Vec::new();
-        let mut flag = "";
-        for word in words {
-            let (name, value) = word.split_once('=').unwrap_or((flag, word));
-            if is_secret_name(name) && !name.contains(' ') && value.len() >= 6 && !value.starts_with(['-', '/']) {
-                secrets.extend(value.lines().filter(|part| part.len() >= 6).map(str::to_owned));
-            }
-            flag = if word.starts_with('-') && !word.contains('=') { word } else { "" };
-        }
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self(secrets)
+    /// From `NAME=value` variables and the words of command lines.
+    pub fn of<'a>(environment: impl Iterator<Item = &'a str>, arguments: impl Iterator<Item = &'a str>) -> Self {
+        let command_line = arguments.collect::<Vec<_>>().join(" ");
+        let settings = environment.filter_map(|variable| variable.split_once('=')).chain([("", command_line.as_str())]);
+        let secrets: Vec<String> = settings.flat_map(|(name, value)| credentials_in(name, value)).collect();
+        Self((!secrets.is_empty()).then(|| Redactor::new(secrets)))
     }
 
     /// The lines of one message, with these secrets and any private key masked.
@@ -132,8 +117,7 @@ impl KnownSecrets {
     }
 
     fn masked_lines(&self, message: &str) -> Vec<String> {
-        let present = self.0.iter().filter(|secret| message.contains(*secret));
-        let masked = present.fold(message.to_owned(), |text, secret| text.replace(secret, MASK));
+        let masked = self.0.as_ref().map_or(message.into(), |known| known.text(message));
         masked.lines().map(|text| line(text.as_bytes())).collect()
     }
 }

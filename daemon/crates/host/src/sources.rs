@@ -130,7 +130,7 @@ pub enum ContainersFacts {
 pub struct Needs {
     /// Files and folders to read and list.
     pub read: Vec<PathBuf>,
-    /// Programs and the folders of their libraries, to read and execute.
+    /// Programs and their loader, to read and execute.
     pub execute: Vec<PathBuf>,
     /// Device files to open for reading, writing and `ioctl`.
     pub devices: Vec<PathBuf>,

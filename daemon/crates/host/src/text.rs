@@ -133,8 +133,9 @@ impl Page {
                 }
             }
             Value::Object(fields) => {
-                let (nested, plain): (Vec<_>, Vec<_>) =
-                    fields.iter().partition(|(_, value)| value.is_array() || value.is_object());
+                let is_nested =
+                    |value: &Value| value.is_array() || (value.is_object() && (depth == 0 || !is_flat(value)));
+                let (nested, plain): (Vec<_>, Vec<_>) = fields.iter().partition(|(_, value)| is_nested(value));
                 let plain: Vec<_> = plain.into_iter().map(|(key, value)| field(key, value)).collect();
                 self.line(format!("{indent}{label} {}", plain.join(", ")).trim_end());
                 for (key, value) in nested {
@@ -159,6 +160,16 @@ fn field(key: &str, value: &Value) -> String {
     }
 }
 
+fn is_flat(value: &Value) -> bool {
+    value.as_object().is_some_and(|fields| fields.values().all(|inner| !inner.is_array() && !inner.is_object()))
+}
+
 fn scalar(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Object(fields) => {
+            format!("({})", fields.iter().map(|(key, inner)| field(key, inner)).collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
 }

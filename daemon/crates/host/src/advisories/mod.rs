@@ -114,3 +114,63 @@ fn short(text: &str) -> String {
     let line = crate::scrub::line(text.lines().next().unwrap_or_default().as_bytes());
     line[..line.floor_char_boundary(160)].to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The ids and fixes that match libssl3 3.0.11-1~deb12u2 on Debian 12, and how many records were usable.
+    fn check(database: &str) -> (Vec<String>, u64) {
+        let version = "3.0.11-1~deb12u2".to_owned();
+        let installed =
+            [Installed { name: "libssl3".into(), source: "openssl".into(), source_version: version.clone(), version }];
+        let mut matcher =
+            Matcher::new(&installed, Scheme::Dpkg, Distribution { id: "debian".into(), version: "12".into() });
+        matcher.read(database.as_bytes()).unwrap();
+        let named = |found: &Affected| format!("{}>{}", found.id, found.fixed_in.as_deref().unwrap_or_default());
+        (matcher.matches.iter().map(named).collect(), matcher.usable)
+    }
+
+    fn record(id: &str, ecosystem: &str, events: Value) -> Value {
+        let package = json!({"ecosystem": ecosystem, "name": "openssl"});
+        json!({"id": id, "affected": [{"package": package, "ranges": [{"type": "ECOSYSTEM", "events": events}]}]})
+    }
+
+    #[test]
+    fn osv_ranges_match_by_source_package_and_release_in_every_wrapping() {
+        let mut withdrawn = record("withdrawn", "Debian:12", json!([{"introduced": "0"}]));
+        withdrawn["withdrawn"] = "2024-01-01T00:00:00Z".into();
+        let records = [
+            record("open", "Debian:12", json!([{"introduced": "0"}, {"fixed": "3.0.11-1"}])),
+            record("just-fixed", "Debian:12", json!([{"introduced": "0"}, {"fixed": "3.0.11-1~deb12u2"}])),
+            record("later", "Debian:12", json!([{"introduced": "3.1"}])),
+            record("last", "Debian", json!([{"introduced": "3"}, {"last_affected": "3.0.11-1~deb12u2"}])),
+            record(
+                "unsorted",
+                "Debian:12",
+                json!([{"fixed": "4"}, {"introduced": "3"}, {"fixed": "2"}, {"introduced": "1"}]),
+            ),
+            record("old-release", "Debian:11", json!([{"introduced": "0"}])),
+            record("python", "PyPI", json!([{"introduced": "0"}])),
+            withdrawn,
+        ];
+        let lines = records.iter().map(Value::to_string).collect::<Vec<_>>().join("\r\n");
+        for database in [json!(records).to_string(), json!({"vulns": records}).to_string(), lines] {
+            assert_eq!(check(&database), (vec!["open>3.0.11-1".into(), "last>".into(), "unsorted>4".into()], 6));
+        }
+    }
+
+    #[test]
+    fn homelab_advisories_match_whole_versions_only() {
+        let database = json!({"libssl3": [
+            {"id": "exact", "version": "3.0.11-1~deb12u2"},
+            {"id": "listed", "affected_versions": ["1", "3.0.11-1~deb12u2"]},
+            {"id": "substring", "affected_versions": "3.0.11-1~deb12u20"},
+            "not an object",
+        ]});
+        assert_eq!(check(&database.to_string()), (vec!["exact>".into(), "listed>".into()], 3));
+        assert_eq!(check("[1, {}]").1, 0);
+    }
+}

@@ -89,3 +89,36 @@ fn rpm(a: &[u8], b: &[u8]) -> Ordering {
     }
     parts(a).cmp(&parts(b))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_ascending(scheme: Scheme, versions: &str) {
+        let versions: Vec<&str> = versions.split_whitespace().collect();
+        for (i, a) in versions.iter().enumerate() {
+            for (j, b) in versions.iter().enumerate() {
+                assert_eq!(scheme.compare(a, b), i.cmp(&j), "{a} against {b}");
+            }
+        }
+    }
+
+    #[test]
+    fn dpkg_order() {
+        assert_ascending(
+            Scheme::Dpkg,
+            "1.0~~ 1.0~~a 1.0~ 1.0~rc1-1 1.0 1.0-1~deb12u2 1.0-1~deb12u10 1.0-1 1.0-1+b1 1.0a 1.0+dfsg-1 1.0.1 1.9 1.10 \
+             1.100000000000000000000000 1:0.1",
+        );
+        assert!(Scheme::Dpkg.compare("0:1.01-0", "1.1").is_eq());
+    }
+
+    #[test]
+    fn rpm_order() {
+        assert_ascending(
+            Scheme::Rpm,
+            "1.0~rc1-1 1.0-1.el9 1.0-1.el9_2 1.0-2.el9 1.0-10.el9 1.0^git1-1 1.0a-1 1.0.1-1 1.10-1 1:0.1-1",
+        );
+        assert!(Scheme::Rpm.compare("1_01-5", "1.1").is_eq());
+    }
+}

@@ -106,6 +106,9 @@ impl Membership {
         let task_limit = counter("pids", "pids.events", "max").and_then(|_| self.number("pids", "pids.max"));
         Some(Usage {
             memory_bytes,
+            shared_bytes: value(&stat, "total_shmem")
+                .or(value(&stat, "shmem"))
+                .filter(|shared| *shared > memory_bytes / 2),
             memory_limit_bytes: self.number("memory", limit),
             swap_bytes: swap_bytes.filter(|swap| *swap > 0),
             oom_kills: counter("memory", events, "oom_kill"),
@@ -146,4 +149,46 @@ pub fn owners_by_id() -> HashMap<u64, Owner> {
         }
     }
     owners
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn owners_are_read_from_every_layout() {
+        let id = "0123456789ab".repeat(6)[..64].to_owned();
+        let cases = [
+            ("/system.slice/system-getty.slice/getty@tty1.service/sub".to_owned(), Some("getty@tty1.service")),
+            (format!("/system.slice/docker-{id}.scope"), Some("container 0123456789ab")),
+            (format!("/docker/{id}/system.slice/inner.service"), Some("container 0123456789ab")),
+            (
+                format!("/user.slice/user@1000.service/user.slice/libpod-{id}.scope/container"),
+                Some("container 0123456789ab"),
+            ),
+            (
+                "/user.slice/user@1000.service/app.slice/sync.service".into(),
+                Some("sync.service (under user@1000.service)"),
+            ),
+            ("/".into(), None),
+        ];
+        for (path, expected) in cases {
+            assert_eq!(owner(&path).0.name().as_deref(), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn usage_on_cgroup_v2_leaves_out_the_page_cache() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = [
+            ("stat", "anon 100\nfile 9000\nshmem 20\nanon_thp 7\n"),
+            ("max", "max\n"),
+            ("events", "oom 5\noom_kill 2\n"),
+        ];
+        for (name, text) in files {
+            std::fs::write(folder.path().join(format!("memory.{name}")), text).unwrap();
+        }
+        let membership = Membership { unified: Some(folder.path().display().to_string()), ..Membership::default() };
+        assert_eq!(membership.usage(), Some(Usage { memory_bytes: 120, oom_kills: Some(2), ..Usage::default() }));
+    }
 }

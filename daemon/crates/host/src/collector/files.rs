@@ -150,7 +150,7 @@ fn mask(value: &mut Value, secret: bool) {
             for (key, value) in fields {
                 let is_environment =
                     ["env", "environment"].contains(&key.to_lowercase().as_str()) && !value.is_string();
-                mask(value, secret || is_environment || scrub::is_secret_name(key));
+                mask(value, secret || is_environment || hearthgate_policy::is_secret_name(key));
             }
         }
         Value::Array(items) => items.iter_mut().for_each(|item| mask(item, secret)),

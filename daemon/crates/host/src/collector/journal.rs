@@ -39,6 +39,8 @@ pub enum Event {
     Remark,
     Starting,
     Stopping,
+    /// A condition of the unit's did not hold.
+    Skipped,
     Exited {
         step: String,
         status: Option<i32>,
@@ -121,6 +123,7 @@ fn event(fields: &Fields) -> Event {
         _ if !fields.exit_code.is_null() => Event::Exited { step, status: None, signal: number },
         _ if !fields.unit_result.is_null() => Event::Ended(text(&fields.unit_result)),
         _ if fields.message_id == UNIT_SUCCEEDED => Event::Ended("success".into()),
+        (Some("start"), Some("done")) if text(&fields.message).contains(" skipped") => Event::Skipped,
         (Some("start"), None | Some("done")) => Event::Starting,
         (Some("start"), Some(result @ ("dependency" | "timeout" | "assert"))) => Event::JobFailed(result.into()),
         (Some("stop" | "restart"), None) => Event::Stopping,

@@ -45,8 +45,6 @@ pub fn uptime() -> Result<Uptime, String> {
         load_1m,
         load_5m,
         load_15m,
-        cpu_pressure: pressure("cpu"),
-        io_pressure: pressure("io"),
     })
 }
 

@@ -27,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::tail::tail;
 use crate::allow::{Names, is_unit_name};
 use crate::facts::{Log, Search, Tail};
 use crate::lanes::{Lanes, Stalled};
@@ -44,7 +45,7 @@ const READABLE: &[&str] = &[
     "/etc/ld.so.cache",
 ];
 const PACKAGE_DATABASES: &[&str] = &["/var/lib/dpkg", "/var/lib/rpm", "/etc/rpm"];
-const LIBRARIES: &[&str] = &["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix/store"];
+const LIBRARIES: &[&str] = &["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
 
 /// Opens configured files for reading, by their index in [`HostConfig::files`].
 pub trait Opener: Send + Sync {
@@ -72,16 +73,26 @@ impl<O: Opener> Collector<O> {
             |paths: &[&str]| paths.iter().map(PathBuf::from).filter(|path| path.exists()).collect::<Vec<_>>();
         let mut read = existing(&[READABLE, &journal::FOLDERS, &[smart::SMARTD_STATE]].concat());
         let mut programs = vec!["journalctl", "zpool"];
+        // A dead mount must not keep the role from starting.
+        let is_folder = |path: &PathBuf| {
+            let mounts = mount_table::MountTable::read();
+            mounts.is_ok_and(|mounts| {
+                mounts.resolve(path).is_ok_and(|real| mounts.hazard(&real).is_none() && real.is_dir())
+            })
+        };
         if let Some(database) = &self.config.advisory_db {
             read.extend(existing(PACKAGE_DATABASES));
-            read.extend(Some(database.clone()).filter(|path| path.is_dir()));
+            read.extend(Some(database.clone()).filter(is_folder));
             programs.push("rpm");
         }
-        let folders = self.config.certificates.iter().filter(|path| path.is_dir());
-        read.extend(folders.flat_map(|folder| certificates::folders_for(folder)).filter(|path| path.is_dir()));
+        let folders = self.config.certificates.iter().filter(|path| is_folder(path));
+        read.extend(folders.flat_map(|folder| certificates::folders_for(folder)).filter(is_folder));
         let mut execute: Vec<PathBuf> = programs.into_iter().filter_map(program::find).collect();
         if !execute.is_empty() {
-            execute.extend(existing(LIBRARIES));
+            read.extend(existing(LIBRARIES));
+            let is_loader = |path: &PathBuf| kernel::file_name(path).starts_with("ld-");
+            execute.extend(["/lib", "/lib64"].into_iter().flat_map(kernel::list).filter(is_loader));
+            execute.extend(existing(&["/nix/store"]));
         }
         Needs { read, execute, devices: existing(&["/dev/zfs"]), sockets: existing(&[bus::SOCKET_FOLDER]) }
     }
@@ -138,7 +149,7 @@ impl<O: Opener> Collector<O> {
     async fn tail(&self, log: usize, lines: usize) -> Result<Tail, String> {
         let path = self.config.logs.get(log).ok_or("no such log")?;
         let lines = lines.min(self.config.max_log_lines);
-        self.with_file(path, move |file| tail::tail(&file, lines)).await.map_err(|error| error.to_string())
+        self.with_file(path, move |file| tail(&file, lines)).await.map_err(|error| error.to_string())
     }
 
     /// Runs `read` on a configured file, off the runtime and within the timeout.

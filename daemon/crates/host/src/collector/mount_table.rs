@@ -249,3 +249,48 @@ fn unescape(field: &str) -> String {
     }
     field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOST: &str = "\
+        20 1 8:1 / / rw - ext4 /dev/sda1 rw
+21 20 8:2 / /home rw - ext4 /dev/sda2 rw
+22 20 8:3 / /srv/my\\040disk rw - ext4 /dev/sdb1 rw,emergency_ro
+23 20 0:40 / /mnt/a/lost rw - tmpfs lost rw
+24 20 0:41 / /mnt/a rw - nfs4 nas:/a rw
+25 20 0:42 / /mnt/b rw - autofs systemd-1 rw
+26 25 8:4 / /mnt/b ro - xfs /dev/sdc1 ro
+";
+
+    fn at<'a>(table: &'a MountTable, path: &str) -> &'a Mount {
+        table.holding(Path::new(path)).unwrap()
+    }
+
+    #[test]
+    fn covered_mounts_are_dropped_and_read_only_ones_are_judged_by_fstab() {
+        let fstab = "# x /no ext4 defaults\n/dev/sdc1 /mnt/b/ xfs defaults 0 0\nnas:/c /mnt/c nfs nofail\n/dev/sr0 /cd udf noauto\n";
+        let table = MountTable::parse(HOST, HOST, fstab);
+        assert_eq!(at(&table, "/mnt/a/lost/x").source, "nas:/a");
+        assert_eq!(table.inside(at(&table, "/")), ["/home", "/srv/my disk", "/mnt/a", "/mnt/b"]);
+        assert_eq!(table.read_only(at(&table, "/srv/my disk")), Some(ReadOnly::AfterErrors));
+        assert_eq!(table.read_only(at(&table, "/mnt/b")), Some(ReadOnly::AgainstFstab));
+        assert_eq!(table.missing().map(|entry| &entry.point).collect::<Vec<_>>(), ["/mnt/c"]);
+        assert!(table.hazard(Path::new("/mnt/a/x")).is_some() && table.hazard(Path::new("/mnt/b")).is_none());
+    }
+
+    #[test]
+    fn a_units_hardening_does_not_falsify_the_table() {
+        let own = "\
+            50 49 8:1 / / ro - ext4 /dev/sda1 rw
+51 50 8:2 / /home rw - ext4 /dev/sda2 rw
+52 51 0:20 /systemd/inaccessible/dir /home ro - tmpfs tmpfs rw
+53 50 8:1 /tmp/systemd-private-x/tmp /tmp rw - ext4 /dev/sda1 rw
+";
+        let table = MountTable::parse(own, HOST, "");
+        assert_eq!(table.read_only(at(&table, "/")), None);
+        assert_eq!((at(&table, "/home").source.as_str(), at(&table, "/home").hidden), ("/dev/sda2", true));
+        assert_eq!(at(&table, "/tmp").point, "/");
+    }
+}

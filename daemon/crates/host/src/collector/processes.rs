@@ -97,6 +97,7 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
         let status = details("status").unwrap_or_default();
         let membership = if stat.is_kernel { Membership::default() } else { Membership::of(pid) };
         let uid = status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse().ok());
+        let age_seconds = uptime.uptime_seconds.saturating_sub(stat.started_ticks / TICKS_PER_SECOND);
         let process = Process {
             pid,
             parent: stat.parent,
@@ -106,7 +107,8 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
             threads: stat.threads,
             memory_bytes: value(&status, "VmRSS").unwrap_or(0) * 1024,
             cpu_percent: None,
-            age_seconds: uptime.uptime_seconds.saturating_sub(stat.started_ticks / TICKS_PER_SECOND),
+            average_cpu_percent: (stat.ticks * 100 / TICKS_PER_SECOND / age_seconds.max(1)).min(100 * stat.threads),
+            age_seconds,
             owner: membership.owner.clone(),
         };
         let loose = if process.owner == Owner::default() { process.program.clone() } else { String::new() };
@@ -116,8 +118,12 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
     }
     let groups: Vec<Group> = groups.into_values().collect();
     let mut workloads: Vec<Workload> = groups.iter().map(|group| workload(group, &processes)).collect();
-    let mut cpu =
-        Cpu { cpus: uptime.cpus, pressure: uptime.cpu_pressure, io_pressure: uptime.io_pressure, ..Cpu::default() };
+    let mut cpu = Cpu {
+        cpus: uptime.cpus,
+        pressure: kernel::pressure("cpu"),
+        io_pressure: kernel::pressure("io"),
+        ..Cpu::default()
+    };
     if !sample.is_zero() {
         add_cpu(sample, &groups, &mut workloads, &mut processes, &mut cpu);
     }

@@ -166,3 +166,82 @@ fn hottest(chip: &Path) -> Option<Temperature> {
     });
     sensors.max_by_key(|sensor| sensor.celsius - sensor.limit_celsius.unwrap_or(200))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::HostConfig;
+    use crate::diagnose::{Context, diagnose};
+    use crate::facts::Evidence;
+
+    fn hypotheses(storage: Storage) -> Vec<String> {
+        let context = Context { now: jiff::Timestamp::now(), config: &HostConfig::default() };
+        diagnose(&Evidence::Storage(storage), context).findings.into_iter().map(|finding| finding.hypothesis).collect()
+    }
+
+    #[test]
+    fn faults_are_read_from_the_kernel_and_smartd_and_healthy_parts_are_left_alone() {
+        let mdstat = "Personalities : [raid1]
+md0 : active raid1 sdb1[1](F) sda1[0] sde1[2]
+      976630464 blocks super 1.2 [2/1] [U_]
+      [==>......]  recovery = 12.6% (1/9) finish=127.5min
+md1 : active (auto-read-only) raid1 sdc1[0] sdd1[1]
+      1048512 blocks super 1.2 [2/2] [UU]
+      bitmap: 0/8 pages [0KB], 65536KB chunk
+md127 : inactive sdf[0](S)
+      5928 blocks super external:imsm
+";
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("proc/mdstat", mdstat),
+            ("proc/spl/kstat/zfs/tank/state", "SUSPENDED\n"),
+            ("proc/spl/kstat/zfs/good/state", "ONLINE\n"),
+            ("sys/fs/btrfs/1234/label", "pool\n"),
+            ("sys/fs/btrfs/1234/devinfo/2/error_stats", "write_errs 0\ncorruption_errs 10\n"),
+            ("sys/fs/ext4/sda1/errors_count", "0\n"),
+            ("sys/class/hwmon/hwmon0/name", "nvme\n"),
+            ("sys/class/hwmon/hwmon0/temp1_input", "84850\n"),
+            ("sys/class/hwmon/hwmon0/temp1_max", "81850\n"),
+            ("sys/class/hwmon/hwmon0/temp2_input", "127000\n"),
+            ("sys/class/hwmon/hwmon1/name", "drivetemp\n"),
+            ("sys/class/hwmon/hwmon1/temp1_input", "99000\n"),
+            ("sys/class/hwmon/hwmon1/temp1_max", "60000\n"),
+            (
+                "var/lib/smartmontools/smartd.WD-1.ata.state",
+                "ata-smart-attribute.3.id = 5\nata-smart-attribute.3.raw = 8\n",
+            ),
+        ] {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        let expected = [
+            "mdraid md0 is degraded (active raid1 [U_]): it has lost sdb1; recovery = 12.6%",
+            "zfs tank is degraded (SUSPENDED)",
+            "btrfs pool has errors: devid 2: corruption_errs 10",
+            "SMART reports 8 bad sectors for the drive WD-1",
+            "nvme temp1 is at 84 °C, with a limit of 81 °C",
+        ];
+        assert_eq!(hypotheses(survey(root.path())), expected);
+    }
+
+    #[test]
+    fn zpool_status_names_the_device() {
+        let status = "  pool: tank\n state: DEGRADED\n  scan: resilver in progress since Sun\nconfig:
+\tNAME        STATE     READ WRITE CKSUM
+\ttank        DEGRADED     0     0     0
+\t  mirror-0  DEGRADED     0     0     0
+\t    sda     ONLINE       0     0     0
+\t    9173    UNAVAIL      0     0     0  was /dev/sdb1
+errors: No known data errors
+  pool: fast\n state: ONLINE
+\tfast        ONLINE       0     0     0
+\t  nvme0n1   ONLINE       0     0     7
+";
+        let expected = [
+            "zfs tank is degraded (DEGRADED): it has lost /dev/sdb1 (UNAVAIL); resilver in progress",
+            "zfs fast has errors: nvme0n1: 0 read, 0 write and 7 checksum errors",
+        ];
+        assert_eq!(hypotheses(Storage { arrays: parse_zpool(status), ..Storage::default() }), expected);
+    }
+}

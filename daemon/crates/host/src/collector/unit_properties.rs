@@ -44,7 +44,7 @@ impl Properties {
     }
 
     pub fn secrets(&self) -> KnownSecrets {
-        KnownSecrets::among(self.texts("Environment").chain(self.arguments()))
+        KnownSecrets::of(self.texts("Environment"), self.arguments())
     }
 
     pub fn requirements(&self) -> impl Iterator<Item = &str> {
@@ -54,6 +54,7 @@ impl Properties {
 
     pub fn facts(&self) -> Unit {
         let owned = |key| self.texts(key).map(str::to_owned).collect();
+        let is_active = self.text("ActiveState").as_deref() == Some("active");
         let main = self.commands().find(|command| command.step == "ExecStart");
         Unit {
             name: self.text("Id").unwrap_or_default(),
@@ -64,7 +65,8 @@ impl Properties {
             file: self.text("SourcePath").or_else(|| self.text("FragmentPath")),
             load_error: self.texts("LoadError").last().map(str::to_owned),
             result: self.text("Result"),
-            since: self.time("StateChangeTimestamp"),
+            // A reload is a change of state too, and must not pass for a restart.
+            since: self.time(if is_active { "ActiveEnterTimestamp" } else { "StateChangeTimestamp" }),
             service_type: main.as_ref().and_then(|_| self.text("Type")),
             program: main.map(|command| command.program.to_owned()),
             user: self.text("User"),
@@ -72,6 +74,7 @@ impl Properties {
             restarts: self.number("NRestarts").map(|restarts| restarts as u32),
             memory_limit_bytes: self.number("MemoryMax").or_else(|| self.number("MemoryLimit")),
             needs_reload: self.flag("NeedDaemonReload"),
+            reload_failed: self.text("ReloadResult").is_some_and(|result| result != "success"),
             waiting: self.parts("Job").first().and_then(bus::number).is_some(),
             failed_condition: self.failed_condition(),
             triggers: owned("Triggers"),

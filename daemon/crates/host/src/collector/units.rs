@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::accounts::Accounts;
 use super::bus::{Listed, Properties};
-use super::journal::{self, Entry};
+use super::journal::{self, Entry, Event};
 use super::mount_table::MountTable;
 use super::obstacles::Suspects;
 use super::{Collector, Opener, cgroups, history, kernel, processes};
@@ -157,7 +157,7 @@ impl<O: Opener> Collector<O> {
     ) -> Result<(), String> {
         let has_history = |unit: &Unit| match of_jobs {
             true => unit.is_failed() || is_backup_name(&unit.name),
-            false => !unit.is_active() || unit.restarts.is_some() || healthy_lines > 0,
+            false => !unit.is_active() || unit.restarts.is_some() || unit.reload_failed || healthy_lines > 0,
         };
         // What a restarted unit has written since says nothing of why it ended.
         let until = |unit: &Unit| {
@@ -232,14 +232,29 @@ fn add_history(unit: &mut Unit, properties: &Properties, log: &[Entry], healthy_
     }
     let is_stuck =
         unit.active_state == "activating" && !unit.awaits_restart() && unit.service_type.as_deref() != Some("oneshot");
-    let shown = if is_stuck || unit.load_state == "bad-setting" {
-        healthy_lines.max(crate::scrub::LAST_FEW)
-    } else {
-        healthy_lines
-    };
-    if shown > unit.log.len() {
+    let latest = |most: usize| {
         let lines = history::lines(log.iter(), &secrets);
-        unit.log = lines[lines.len().saturating_sub(shown)..].iter().map(|(_, line)| line.clone()).collect();
+        lines[lines.len().saturating_sub(most)..].iter().map(|(_, line)| line.clone()).collect()
+    };
+    // systemd forgets a unit that it skipped or dropped, and only the journal tells why.
+    if let Some(last) = log.last().filter(|_| unit.active_state == "inactive") {
+        let said = secrets.lines(&last.message).into_iter().next().unwrap_or_default();
+        match last.event {
+            Event::Skipped if unit.failed_condition.is_none() => {
+                let condition = said
+                    .rsplit_once("(Condition")
+                    .map(|(_, rest)| format!("Condition{}", rest.trim_end_matches([')', '.'])));
+                unit.failed_condition = condition.or(Some(said));
+            }
+            Event::Remark if unit.last_run.is_none() => unit.log = vec![said],
+            _ => {}
+        }
+    }
+    if is_stuck || unit.reload_failed || unit.load_state == "bad-setting" {
+        unit.log = latest(crate::scrub::LAST_FEW);
+    }
+    if healthy_lines > 0 {
+        unit.journal = latest(healthy_lines);
     }
 }
 

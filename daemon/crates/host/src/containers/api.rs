@@ -135,8 +135,8 @@ impl Inspected {
     }
 
     pub fn secrets(&self) -> KnownSecrets {
-        let words = self.config.env.iter().chain(&self.args).flatten().chain(self.health_test());
-        KnownSecrets::among(words.map(String::as_str))
+        let arguments = self.args.iter().flatten().chain(self.health_test());
+        KnownSecrets::of(self.config.env.iter().flatten().map(String::as_str), arguments.map(String::as_str))
     }
 
     pub fn add_to(&self, container: &mut Container) {

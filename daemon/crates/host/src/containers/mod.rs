@@ -93,7 +93,9 @@ impl Containers {
         };
         let docker = is_missed("docker", "dockerd") || is_missed("docker", "../sbin/dockerd");
         let podman = is_missed("podman", "podman");
-        gaps.extend(docker.then(|| "Docker is stopped: it is installed, and has no socket".to_owned()));
+        gaps.extend(
+            docker.then(|| "Docker is installed and has no socket, so it is stopped or another user's".to_owned()),
+        );
         gaps.extend(podman.then(|| "Podman is installed, and has no API socket (podman.socket)".to_owned()));
         (engines, gaps)
     }

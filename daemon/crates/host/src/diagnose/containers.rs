@@ -21,10 +21,7 @@ pub fn diagnose(evidence: &ContainersEvidence, context: Context) -> Diagnosis {
     };
     let findings: Vec<Finding> = evidence.records.iter().filter_map(examine).collect();
     let running = evidence.records.iter().filter(|container| container.is_running()).count();
-    let summary = match evidence.engines.is_empty() && evidence.records.is_empty() {
-        true => "No Docker or Podman answered".to_owned(),
-        false => format!("{}, {running} running", count(evidence.records.len() as u64, "container")),
-    };
+    let summary = format!("{}, {running} running", count(evidence.records.len() as u64, "container"));
     Diagnosis { findings, summary }
 }
 

@@ -108,7 +108,7 @@ fn severity(percent: u8, config: &HostConfig) -> Severity {
     }
 }
 
-/// A finding for each cause that takes a fifth of what is used, or for the largest if none does.
+/// A finding for the largest cause, and for any other that comes near it.
 fn space(filesystem: &Filesystem, usage: &Capacity, contents: Option<&Contents>, context: Context) -> Vec<Finding> {
     let (mount, severity) = (&filesystem.mount, severity(usage.used_percent, context.config));
     let lead = format!(
@@ -132,7 +132,8 @@ fn space(filesystem: &Filesystem, usage: &Capacity, contents: Option<&Contents>,
         }
     }
     causes.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
-    let major = causes.iter().filter(|(size, _)| *size >= usage.used_bytes / 5).count();
+    let least = causes.first().map_or(0, |(largest, _)| largest / 3 * 2).max(usage.used_bytes / 5);
+    let major = causes.iter().filter(|(size, _)| *size >= least).count();
     let walked_all =
         contents.and_then(|contents| contents.walk.as_ref()).is_some_and(|walk| !walk.partial && walk.root == *mount);
     causes.truncate(major.max(usize::from(walked_all)));

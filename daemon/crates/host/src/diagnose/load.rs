@@ -1,8 +1,8 @@
 //! What takes the memory and the CPU, by unit and container.
 
 use super::{Confidence, Diagnosis, Finding, Severity, control};
-use crate::facts::{CpuEvidence, Memory, MemoryEvidence, Owner, Pressure, Usage, Workload};
-use crate::text::{bytes, count, percent, some_of};
+use crate::facts::{CpuEvidence, Memory, MemoryEvidence, Owner, Pressure, Process, Usage, Workload};
+use crate::text::{bytes, count, percent, some_of, span};
 
 /// Less than this is not worth naming on a host with memory to spare.
 const NOTABLE_BYTES: u64 = 64 << 20;
@@ -16,6 +16,13 @@ pub fn is_memory_short(memory: &Memory) -> bool {
 /// Whether tasks have been kept waiting for a CPU for a while, and not just in a burst.
 pub fn is_cpu_strained(pressure: Option<&Pressure>, load: f64, cpus: u32) -> bool {
     pressure.map_or(load > 1.5 * f64::from(cpus), |pressure| pressure.some_10s >= 50.0)
+}
+
+/// Whether a service or container has kept a CPU busy for all its life. A person's own session may do as it likes.
+pub fn is_runaway(process: &Process) -> bool {
+    let Owner { unit, user_unit, container, .. } = &process.owner;
+    let is_service = user_unit.as_ref().or(unit.as_ref()).is_some_and(|unit| unit.ends_with(".service"));
+    (is_service || container.is_some()) && process.age_seconds >= 5 && process.average_cpu_percent >= 60
 }
 
 /// A unit or container that is up against a limit of its own.
@@ -73,8 +80,17 @@ pub fn memory(evidence: &MemoryEvidence) -> Diagnosis {
     let mut users: Vec<(u64, Finding)> = Vec::new();
     if let Some(workload) = evidence.workloads.iter().max_by_key(|workload| footprint(workload)) {
         let swap = workload.usage.swap_bytes.map(|swap| format!(" and {} of swap", bytes(swap))).unwrap_or_default();
-        let text =
-            format!("{}, with {}{swap} in {}", workload.name(), bytes(workload.usage.memory_bytes), members(workload));
+        let shared = workload
+            .usage
+            .shared_bytes
+            .map(|shared| format!(", {} of it in tmpfs files or shared memory", bytes(shared)))
+            .unwrap_or_default();
+        let text = format!(
+            "{}, with {}{swap} in {}{shared}",
+            workload.name(),
+            bytes(workload.usage.memory_bytes),
+            members(workload)
+        );
         let finding = Finding::new(severity, &workload.name(), text)
             .step(format!("If {} should not need that much, restart it and give it a memory limit.", workload.name()));
         users.push((footprint(workload), finding.propose(control("restart", &workload.owner))));
@@ -142,8 +158,17 @@ pub fn cpu(evidence: &CpuEvidence) -> Diagnosis {
             );
         } else if used(workload) >= NOTABLE_CPU_PERCENT && used(workload) > most / 3 * 2 {
             let waits = if strained { ", and other tasks wait for a CPU" } else { "" };
-            let text = format!("{name} uses {}% of one CPU in {}{waits}", used(workload), members(workload));
-            let finding = Finding::new(if strained { Severity::Warning } else { Severity::Notice }, &name, text);
+            let runaway =
+                evidence.processes.iter().find(|process| process.owner == workload.owner && is_runaway(process));
+            let since = runaway
+                .map(|process| format!(", as pid {} has for all its {}", process.pid, span(process.age_seconds as i64)))
+                .unwrap_or_default();
+            let text = format!("{name} uses {}% of one CPU in {}{since}{waits}", used(workload), members(workload));
+            let finding = Finding::new(
+                if strained || runaway.is_some() { Severity::Warning } else { Severity::Notice },
+                &name,
+                text,
+            );
             findings.push(
                 finding
                     .step(format!("If {name} should be idle, restart it; otherwise give it a CPU quota."))
@@ -152,7 +177,7 @@ pub fn cpu(evidence: &CpuEvidence) -> Diagnosis {
         }
     }
     findings.sort_by_key(|finding| evidence.workloads.iter().position(|workload| workload.name() == finding.subject));
-    let named = |process: &crate::facts::Process| {
+    let named = |process: &Process| {
         let owner = process.owner.name().map(|owner| format!(" of {owner}")).unwrap_or_default();
         format!("{} (pid {}){owner}", process.program, process.pid)
     };

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 pub use backups::is_backup_file;
 pub use disk::{is_short, unexplained_bytes};
-pub use load::{is_cpu_strained, is_memory_short};
+pub use load::{is_cpu_strained, is_memory_short, is_runaway};
 pub use service::is_troubled;
 pub use surroundings::{complaints_of_container, complaints_of_unit};
 

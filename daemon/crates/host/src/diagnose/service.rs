@@ -17,7 +17,10 @@ pub fn diagnose(evidence: &ServiceEvidence, context: Context) -> Diagnosis {
             findings.extend(fault(unit, evidence, context).or_else(|| remark(unit, evidence, context)));
             let started = evidence.units.iter().filter(|other| unit.triggers.contains(&other.name));
             findings.extend(started.filter_map(|other| fault(other, evidence, context)));
-            let since = unit.since.map(|since| format!(" since {}", ago(since, context.now))).unwrap_or_default();
+            let since = unit
+                .since
+                .map(|since| format!(", and has been for {}", span(seconds_between(since, context.now))))
+                .unwrap_or_default();
             format!("{} is {} ({}){since}", unit.name, unit.active_state, unit.sub_state)
         }
         _ => {
@@ -238,6 +241,14 @@ fn remark(unit: &Unit, evidence: &ServiceEvidence, context: Context) -> Option<F
     let when = run.and_then(|run| run.ended).map(|ended| format!(" {}", ago(ended, context.now))).unwrap_or_default();
     let failed_before = run.is_some_and(|run| run.result != "success");
     Some(match (unit.load_state.as_str(), unit.active_state.as_str()) {
+        (_, "active") if unit.reload_failed => {
+            let lines: Vec<_> =
+                unit.log.iter().filter(|line| !line.contains(name)).map(|line| (context.now, line.as_str())).collect();
+            let reason =
+                crate::clues::last_words(&lines, context.now).map(|words| format!(": {}", quoted(&words.cause)));
+            let text = format!("runs with old settings, because its last reload failed{}", reason.unwrap_or_default());
+            say(Severity::Warning, &text).because(unit.log.clone()).run("systemctl reload", &[name])
+        }
         (_, "active") if unit.needs_reload => {
             say(Severity::Notice, "runs with old settings: its unit file has changed")
                 .run("systemctl daemon-reload", &[])
@@ -286,6 +297,9 @@ fn remark(unit: &Unit, evidence: &ServiceEvidence, context: Context) -> Option<F
                 &format!("is inactive: it ended by itself with status 0{when}, and nothing restarts it"),
             )
             .step("If the program goes into the background, keep it in the foreground or use Type=forking."),
+            None if !unit.log.is_empty() => {
+                say(Severity::Warning, &format!("has not started: {}", quoted(&unit.log.join(" "))))
+            }
             None => say(
                 Severity::Notice,
                 &format!(

@@ -34,7 +34,9 @@ records! {
         pub memory_bytes: u64,
         /// Of one CPU.
         pub cpu_percent: Option<u64>,
-        pub age_seconds: u64,
+        /// The same, over its whole life.
+ pub average_cpu_percent: u64,
+pub age_seconds: u64,
         pub owner: Owner,
     }
 
@@ -50,7 +52,9 @@ records! {
     pub struct Usage {
         /// Without the page cache, which the kernel takes back when it needs to.
         pub memory_bytes: u64,
-        pub memory_limit_bytes: Option<u64>,
+        /// The part of it in shared memory and in tmpfs files that it wrote, where that is most.
+ pub shared_bytes: Option<u64>,
+pub memory_limit_bytes: Option<u64>,
         pub swap_bytes: Option<u64>,
         pub oom_kills: Option<u64>,
         /// Of one CPU.

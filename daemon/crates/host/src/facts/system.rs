@@ -14,8 +14,7 @@ records! {
         pub load_1m: f64,
         pub load_5m: f64,
         pub load_15m: f64,
-        pub cpu_pressure: Option<Pressure>,
-        pub io_pressure: Option<Pressure>,
+
     }
 
     pub struct Memory {

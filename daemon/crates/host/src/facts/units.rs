@@ -49,6 +49,7 @@ records! {
         pub usage: Option<Usage>,
         /// The unit file changed after systemd read it.
         pub needs_reload: Flag,
+        pub reload_failed: Flag,
         /// A start job is queued.
         pub waiting: Flag,
         pub failed_condition: Option<String>,
@@ -66,7 +67,10 @@ records! {
         pub mentioned_paths: Vec<String>,
         /// When its recent runs that failed began and ended.
         pub failed_runs: Vec<(Timestamp, Timestamp)>,
+        /// The last few lines of a run that failed.
         pub log: Vec<String>,
+        /// Its latest lines, where the owner lets them be read.
+        pub journal: Vec<String>,
     }
 
     pub struct Run {

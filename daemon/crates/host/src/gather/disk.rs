@@ -7,10 +7,13 @@ use futures_util::future::{join, join_all};
 use super::{Depth, Inquiry};
 use crate::Sources;
 use crate::diagnose::{is_short, unexplained_bytes};
-use crate::facts::{Contents, DiskEvidence, Filesystem, OpenFiles, ReadOnly, Unreadable};
+use crate::facts::{Contents, DiskEvidence, Filesystem, Holder, OpenFiles, Owner, ReadOnly, Unreadable};
 use crate::text::count;
 
-const GLANCE_MS: u64 = 25;
+/// An overview walks a filesystem this small to its end, and gives any other a moment.
+const FEW_INODES: u64 = 20_000;
+const SMALL_GLANCE_MS: u64 = 500;
+const GLANCE_MS: u64 = 20;
 const MOST_WALKS: usize = 6;
 const MOST_OPEN_FILES: usize = 8;
 
@@ -65,7 +68,12 @@ impl<S: Sources> Inquiry<'_, S> {
         let sees_mount = config.allows_disk(mount);
         // The cause of a full disk may lie outside the folder that was asked about.
         let root = if sees_mount && is_short(filesystem, config) { mount } else { filesystem.folder() };
-        let budget_ms = if self.depth == Depth::Glance { GLANCE_MS } else { config.command_timeout_seconds * 1000 };
+        let is_small = filesystem.usage.as_ref().is_some_and(|usage| (1..=FEW_INODES).contains(&usage.inodes_used));
+        let budget_ms = match self.depth {
+            Depth::Glance if is_small => SMALL_GLANCE_MS,
+            Depth::Glance => GLANCE_MS,
+            Depth::Thorough => config.command_timeout_seconds * 1000,
+        };
         let walk = ask!(sources.probe, Walk { root: root.to_owned(), mounts: filesystem.submounts.clone(), budget_ms });
         let open = |mapped| ask!(sources.probe, OpenFiles { mount: mount.clone(), mapped });
         let (walk, open_files) = join(walk, open(false)).await;
@@ -84,6 +92,13 @@ impl<S: Sources> Inquiry<'_, S> {
                 contents.walk = None;
             } else if self.depth == Depth::Thorough {
                 add_open_files(&mut contents, open(true).await.ok(), filesystem, allowed_root);
+            }
+        }
+        // The engine writes a container's log, and the container is the one to name.
+        for file in contents.open_files.iter_mut().filter(|file| !file.deleted) {
+            if let Some(id) = file.path.strip_suffix("-json.log").and_then(|stem| stem.rsplit('/').next()?.get(..12)) {
+                let owner = Owner { container: Some(id.to_owned()), ..Owner::default() };
+                file.holders = vec![Holder { owner, ..Holder::default() }];
             }
         }
         self.identify(contents.open_files.iter_mut().flat_map(|file| &mut file.holders).collect()).await;

@@ -7,12 +7,13 @@ use futures_util::future::join;
 
 use super::{Depth, Inquiry};
 use crate::Sources;
-use crate::diagnose::{is_cpu_strained, is_memory_short};
-use crate::facts::{Cpu, CpuEvidence, Filesystem, MemoryEvidence, Process, Usage};
+use crate::diagnose::{is_cpu_strained, is_memory_short, is_runaway};
+use crate::facts::{CpuEvidence, Filesystem, MemoryEvidence, Process, Usage};
 
 const SHOWN: usize = 6;
 pub const CPU_SAMPLE_MS: u64 = 300;
-const MANY_ZOMBIES: u64 = 20;
+const GLANCE_SAMPLE_MS: u64 = 50;
+const MANY_ZOMBIES: u64 = 10;
 
 impl<S: Sources> Inquiry<'_, S> {
     pub(super) async fn memory(&self) -> Result<MemoryEvidence, String> {
@@ -56,21 +57,13 @@ impl<S: Sources> Inquiry<'_, S> {
     pub(super) async fn cpu(&self) -> Result<CpuEvidence, String> {
         let sources = self.sources;
         let host = ask!(sources.collector, Uptime).await?;
-        let mut evidence = CpuEvidence {
-            load_1m: host.load_1m,
-            cpu: Cpu { cpus: host.cpus, ..Cpu::default() },
-            ..CpuEvidence::default()
-        };
-        // Measuring takes time, which an overview spends only on a host that is strained.
-        let is_blocked = host.io_pressure.as_ref().is_some_and(|pressure| pressure.some_60s >= 50.0);
-        if self.depth == Depth::Glance
-            && !is_blocked
-            && !is_cpu_strained(host.cpu_pressure.as_ref(), host.load_1m, host.cpus)
-        {
-            return Ok(evidence);
+        let mut evidence = CpuEvidence { load_1m: host.load_1m, ..CpuEvidence::default() };
+        let mut activity = self.activity(if self.depth == Depth::Glance { 0 } else { CPU_SAMPLE_MS }).await?;
+        // Measuring takes time, which an overview spends only on a sign of trouble.
+        let is_strained = is_cpu_strained(activity.cpu.pressure.as_ref(), host.load_1m, host.cpus);
+        if self.depth == Depth::Glance && (is_strained || activity.processes.iter().any(is_runaway)) {
+            activity = self.activity(GLANCE_SAMPLE_MS).await?;
         }
-        let mut activity =
-            self.activity(if self.depth == Depth::Glance { CPU_SAMPLE_MS / 3 } else { CPU_SAMPLE_MS }).await?;
         activity.workloads.retain(|workload| workload.usage.cpu_percent > Some(0));
         activity.workloads.sort_by_key(|workload| Reverse(workload.usage.cpu_percent));
         activity.workloads.truncate(SHOWN);

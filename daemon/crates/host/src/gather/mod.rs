@@ -57,6 +57,8 @@ impl<'a, S: Sources> Inquiry<'a, S> {
             Kind::Storage => {
                 let mut storage = ask!(sources.collector, Storage).await?;
                 self.note(storage.gaps.drain(..));
+                let is_bare = storage == Default::default() && self.depth == Depth::Thorough;
+                self.note(is_bare.then(|| "this host shows no array, pool, SMART data or temperature sensor".into()));
                 Evidence::Storage(storage)
             }
             Kind::Vulnerabilities => Evidence::Vulnerabilities(self.advisories().await?),

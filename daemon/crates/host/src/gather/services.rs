@@ -6,7 +6,7 @@ use crate::clues::Clue;
 use crate::diagnose::{complaints_of_container, complaints_of_unit, is_troubled};
 use crate::facts::{Container, ContainersEvidence, Filesystem, ServiceEvidence, Surroundings, Which};
 
-const USUAL_LOG_LINES: usize = 100;
+const USUAL_LOG_LINES: usize = 40;
 
 impl<S: Sources> Inquiry<'_, S> {
     /// One unit with up to `log_lines` of its log where that is allowed, or every troubled unit.
@@ -46,6 +46,9 @@ impl<S: Sources> Inquiry<'_, S> {
         let fleet = ask!(sources.containers, List { name: container.clone(), inspect: true }).await?;
         if fleet.engines.is_empty() && !fleet.gaps.is_empty() {
             return Err(fleet.gaps.join("; "));
+        }
+        if fleet.engines.is_empty() && self.depth == super::Depth::Thorough {
+            return Err("neither Docker nor Podman was found".into());
         }
         self.note(fleet.gaps);
         let mut records = fleet.containers;

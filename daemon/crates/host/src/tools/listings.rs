@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::report::fit;
-use super::{Outcome, Reply, Stop, allowed_service};
+use super::{Outcome, Reply, allowed_service};
 use crate::diagnose::{Context, Finding, diagnose};
 use crate::facts::{Container, Evidence, Process};
 use crate::gather::{CPU_SAMPLE_MS, Depth, Inquiry};
@@ -64,9 +64,7 @@ pub async fn service_status(arguments: ServiceArguments, config: &HostConfig, so
 pub async fn docker_containers((): (), config: &HostConfig, sources: &impl Sources) -> Outcome {
     let inquiry = inquiry(sources, config);
     let mut evidence = inquiry.containers(None).await?;
-    if evidence.engines.is_empty() {
-        return Err(Stop::Unchecked("neither Docker nor Podman was found".into()));
-    }
+
     let now = Timestamp::now();
     let findings = diagnose(&Evidence::Containers(evidence.clone()), Context { now, config }).findings;
     for container in &mut evidence.records {
@@ -136,7 +134,7 @@ pub async fn processes(arguments: ProcessArguments, config: &HostConfig, sources
     let (mut page, mut gaps) = (Page::default(), inquiry.gaps());
     let (mut fields, kept) = listing("processes", &processes, &mut gaps, config);
     let row = |process: &Process| {
-        let cpu = process.cpu_percent.map_or("-".into(), |percent| format!("{percent}%"));
+        let cpu = format!("{}%", process.cpu_percent.unwrap_or(process.average_cpu_percent));
         let (age, owner) = (span(process.age_seconds as i64), process.owner.name().unwrap_or_default());
         [
             process.pid.to_string(),

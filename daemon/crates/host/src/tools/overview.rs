@@ -53,9 +53,14 @@ pub async fn overview((): (), config: &HostConfig, sources: &impl Sources) -> Ou
         futures_util::future::join(ask!(sources.collector, Uptime), join_all(kinds(true).map(glance))).await;
 
     let (mut problems, mut checked, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
+    let mut not_configured: Vec<&str> = kinds(false).map(|(_, name)| name).collect();
     for (kind, evidence, own_gaps) in results {
         gaps.extend(own_gaps.iter().chain(evidence.as_ref().err()).map(|gap| format!("{}: {gap}", kind.name())));
         let Ok(evidence) = evidence else { continue };
+        if matches!(&evidence, Evidence::Containers(found) if found.engines.is_empty()) {
+            not_configured.insert(0, kind.name());
+            continue;
+        }
         checked.push(kind.name());
         let faults = diagnose(&evidence, Context { now: Timestamp::now(), config }).findings;
         let mut faults: Vec<Finding> =
@@ -82,10 +87,16 @@ pub async fn overview((): (), config: &HostConfig, sources: &impl Sources) -> Ou
             (kind, finding, arguments)
         }));
     }
-    problems.sort_by_key(|(_, finding, _)| finding.severity);
+    // The kinds take turns in a long list, so that forty failed units cannot hide one full disk.
+    let mut turns = [0; Kind::ALL.len()];
+    problems.sort_by_cached_key(|(kind, ..)| {
+        turns[*kind as usize] += 1;
+        turns[*kind as usize]
+    });
     let total = problems.len();
     let left_out = some_of(problems.drain(MOST_PROBLEMS.min(total)..).map(|(_, finding, _)| finding.subject), 40);
-    let not_configured: Vec<&str> = kinds(false).map(|(_, name)| name).collect();
+
+    problems.sort_by_key(|(kind, finding, _)| (finding.severity, *kind as usize));
     let (status, verdict) = match (total, gaps.is_empty()) {
         (0, true) => ("healthy", "no problem found".to_owned()),
         (0, false) => ("incomplete", "no problem found, but not everything could be checked".to_owned()),
@@ -116,7 +127,7 @@ pub async fn overview((): (), config: &HostConfig, sources: &impl Sources) -> Ou
         up.unwrap_or_default()
     ));
     if !not_configured.is_empty() {
-        page.line(format!("Not set up in [host], so not checked: {}.", not_configured.join(", ")));
+        page.line(format!("Not set up, so not checked: {}.", not_configured.join(", ")));
     }
     let problems = problems.into_iter().map(|(kind, finding, arguments)| {
         json!({

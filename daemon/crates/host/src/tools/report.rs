@@ -10,7 +10,7 @@ use crate::text::{Page, count};
 
 const MOST_FINDINGS: usize = 20;
 /// Arrays that are oldest first, and so lose their start.
-const LOGS: [&str; 2] = ["log", "evidence"];
+const LOGS: [&str; 2] = ["log", "journal"];
 
 pub struct Report {
     /// `None` when nothing could be checked.
@@ -132,10 +132,11 @@ impl Report {
             Some(_) if self.limitations.is_empty() => page.line(format!("No problem found. {}.", self.summary)),
             Some(_) => page.line(format!("No problem found in what could be checked. {}.", self.summary)),
         };
-        // The findings about units and containers already quote what matters.
-        let is_quoted = matches!(self.kind, Some(Kind::Service | Kind::Containers)) && !self.findings.is_empty();
-        if self.evidence.get("collected_at").is_some() && !is_quoted {
+        // Findings quote the evidence that matters. Who comes next in a ranking matters too.
+        if self.findings.is_empty() && self.evidence.get("collected_at").is_some() {
             page.outline("Evidence:", &self.evidence, 0);
+        } else if let Some(ranking) = self.evidence.get("workloads") {
+            page.outline("Largest users:", ranking, 0);
         }
         if self.evidence.get("supplied").is_none() {
             self.evidence["ok"] = self.kind.is_some().into();
