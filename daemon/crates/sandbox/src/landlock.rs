@@ -29,6 +29,8 @@ pub struct Grants {
     pub write: Vec<PathBuf>,
     /// Everything but device nodes: a private home or temp folder.
     pub own: Vec<PathBuf>,
+    /// Device files to read and to send `ioctl`s to.
+    pub devices: Vec<PathBuf>,
     /// Unix sockets to connect to.
     pub sockets: Vec<PathBuf>,
     pub ports: Ports,
@@ -101,7 +103,7 @@ pub(crate) fn prepare(grants: &Grants, abi: u8) -> Result<Option<RulesetCreated>
     Ok(Some(rules))
 }
 
-fn file_rights(grants: &Grants) -> [(&[PathBuf], BitFlags<AccessFs>); 6] {
+fn file_rights(grants: &Grants) -> [(&[PathBuf], BitFlags<AccessFs>); 7] {
     let read = make_bitflags!(AccessFs::{ReadFile | ReadDir});
     let write =
         read | make_bitflags!(AccessFs::{WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer});
@@ -112,6 +114,7 @@ fn file_rights(grants: &Grants) -> [(&[PathBuf], BitFlags<AccessFs>); 6] {
         (&grants.execute, read | AccessFs::Execute),
         (&grants.write, write),
         (&grants.own, own),
+        (&grants.devices, read | AccessFs::IoctlDev),
         (&grants.sockets, AccessFs::ResolveUnix.into()),
     ]
 }
