@@ -1,0 +1,72 @@
+//! Whether the files that the config names are there, and who can read or change ours.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::Check;
+use crate::config::Settings;
+
+const OTHERS_READ: u32 = 0o004;
+const OTHERS_WRITE: u32 = 0o002;
+const OTHERS_PASS: u32 = 0o001;
+const STICKY: u32 = 0o1000;
+
+pub fn check(settings: &Settings) -> Vec<Check> {
+    let mut checks = permissions(settings);
+    if checks.is_empty() {
+        checks.push(Check::ok("files.private", "no other user can change the config, or read the ledger or a secret"));
+    }
+    let missing = settings.config.host.files().into_iter().filter_map(|path| Some((path.metadata().err()?, path)));
+    checks.extend(missing.map(|(error, path)| {
+        Check::warn("files.missing", format!("[host] lists {}: {error}", path.display()), "correct or remove the entry")
+    }));
+    checks
+}
+
+fn permissions(settings: &Settings) -> Vec<Check> {
+    let (config, state) = (&settings.places.config_file, &settings.places.state_dir);
+    let mut checks = Vec::new();
+    for path in [config, state].into_iter().filter_map(|path| writable_part(path)) {
+        let path = path.display();
+        checks.push(Check::fail(
+            "files.writable",
+            format!("every user can write to {path}"),
+            format!("`chmod o-w {path}`"),
+        ));
+    }
+    let upstreams = || settings.upstreams.values().map(|spec| &spec.config);
+    let mut variables = upstreams().flat_map(|upstream| upstream.env.keys());
+    let inline = variables.any(|name| hearthgate_policy::is_secret_name(name)).then(|| config.clone());
+    let credentials = upstreams().flat_map(|it| it.env_files.values().chain(&it.token_file)).cloned();
+    let ledger = ["ledger.db", "ledger.key"].map(|name| state.join(name));
+    for path in inline.into_iter().chain(credentials).chain(ledger).filter(|path| others_may(path, OTHERS_READ)) {
+        let path = path.display();
+        let detail = format!("{path} is private, and every user can read it");
+        checks.push(Check::warn("files.readable", detail, format!("`chmod o-r {path}`")));
+    }
+    let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.file_type().is_socket());
+    if let Some(socket) = settings.config.socket.as_ref().filter(is_socket).filter(|it| others_may(it, OTHERS_WRITE)) {
+        checks.push(Check::warn(
+            "files.socket",
+            format!("every user can connect to {}, and use the host tools", socket.display()),
+            "put the socket in a folder that only its users can enter, or remove `socket` from the config",
+        ));
+    }
+    checks
+}
+
+fn has(path: &Path, bits: u32) -> bool {
+    path.metadata().is_ok_and(|file| file.mode() & bits != 0)
+}
+
+fn others_may(path: &Path, bit: u32) -> bool {
+    has(path, bit) && path.ancestors().skip(1).all(|folder| has(folder, OTHERS_PASS))
+}
+
+/// The file itself, or a folder above it through which anybody could replace it.
+fn writable_part(path: &Path) -> Option<PathBuf> {
+    let real = path.canonicalize().ok()?;
+    real.ancestors()
+        .find(|part| others_may(part, OTHERS_WRITE) && !(part.is_dir() && has(part, STICKY)))
+        .map(Into::into)
+}
