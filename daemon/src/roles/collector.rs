@@ -15,8 +15,34 @@ use super::protocol::{Ask, Granted};
 use super::{Brief, Orders, Prepared, supervisor};
 use crate::config::Settings;
 
-pub const SYSCALLS: &[Call] =
-    &[Any(SYS_uname), Any(SYS_sysinfo), When(SYS_socket, &[Is(0, AF_NETLINK), Is(2, NETLINK_SOCK_DIAG)])];
+/// Landlock lets it execute journalctl, rpm and zpool alone, and they inherit this filter.
+pub const SYSCALLS: &[Call] = &[
+    Any(SYS_uname),
+    Any(SYS_getppid),
+    When(SYS_socket, &[Is(0, AF_NETLINK), Is(2, NETLINK_SOCK_DIAG)]),
+    // To start a program, read its output and end it.
+    When(SYS_clone, &[Is(0, CLONE_VM | CLONE_VFORK | SIGCHLD)]),
+    Any(SYS_execve),
+    Any(SYS_pipe2),
+    Any(SYS_dup3),
+    #[cfg(target_arch = "x86_64")]
+    Any(SYS_dup2),
+    Any(SYS_pidfd_open),
+    Any(SYS_wait4),
+    Any(SYS_waitid),
+    When(SYS_kill, &[Is(1, SIGKILL)]),
+    // For the loader and the C library of that program.
+    Any(SYS_mmap),
+    Any(SYS_mprotect),
+    Any(SYS_set_tid_address),
+    When(SYS_prlimit64, &[Is(0, 0)]),
+    #[cfg(target_arch = "x86_64")]
+    Any(SYS_arch_prctl),
+    // journalctl reads when a file was made, and rpm takes a read lock on its database.
+    Any(SYS_fgetxattr),
+    When(SYS_fcntl, &[Is(1, F_GETLK)]),
+    When(SYS_fcntl, &[Is(1, F_SETLK)]),
+];
 
 impl crate::channel::Request for CollectorQuery {
     type Reply = CollectorFacts;
@@ -42,7 +68,13 @@ pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
 }
 
 pub fn grants(needs: Needs) -> Grants {
-    Grants { read: needs.read, execute: needs.execute, sockets: needs.sockets, ..Grants::default() }
+    Grants {
+        read: needs.read,
+        execute: needs.execute,
+        devices: needs.devices,
+        sockets: needs.sockets,
+        ..Grants::default()
+    }
 }
 
 struct ThroughSupervisor;

@@ -8,9 +8,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rustix::io::Errno;
 
+use super::kernel;
 use super::mount_table::{Mount, MountTable};
 use crate::HostConfig;
-use crate::facts::{Capacity, Filesystem, Unreadable};
+use crate::facts::{Capacity, Filesystem, ReadOnly, Unreadable};
 use crate::lanes::Lanes;
 
 /// How long a network or FUSE mount may take before it counts as hung.
@@ -101,8 +102,23 @@ fn of_mount(table: &MountTable, mount: &Mount) -> Survey {
         _ if mount.hidden => (Filesystem { unreadable: Some(Unreadable::HiddenFromUs), ..filesystem }, None),
         _ if mount.fs_type == "autofs" => (Filesystem { unreadable: Some(Unreadable::Idle), ..filesystem }, None),
         Some(hazard) => (filesystem, Some(hazard.point.clone())),
-        None => (measure(filesystem), None),
+        None => {
+            let mut filesystem = measure(filesystem);
+            if filesystem.read_only == Some(ReadOnly::Unexplained) && !was_written_to(mount, &filesystem) {
+                filesystem.read_only = Some(ReadOnly::ByDesign);
+            }
+            (filesystem, None)
+        }
     }
+}
+
+/// A read-only filesystem that nothing has written to since boot was mounted so, and did not turn so.
+fn was_written_to(mount: &Mount, filesystem: &Filesystem) -> bool {
+    if mount.fs_type == "tmpfs" {
+        return filesystem.usage.as_ref().is_some_and(|usage| usage.used_bytes > 0 || usage.inodes_used > 1);
+    }
+    let counters = kernel::read(format!("/sys/dev/block/{}/stat", mount.device)).unwrap_or_default();
+    counters.split_ascii_whitespace().nth(6).is_some_and(|sectors_written| sectors_written != "0")
 }
 
 fn measure(filesystem: Filesystem) -> Filesystem {

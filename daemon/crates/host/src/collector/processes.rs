@@ -156,6 +156,12 @@ fn host_ticks() -> Vec<u64> {
     stat.split_ascii_whitespace().skip(1).take(8).filter_map(|ticks| ticks.parse().ok()).collect()
 }
 
+/// The roles that are busy with this very diagnosis, and their helpers, are no finding.
+fn is_ours(process: &Process) -> bool {
+    let is_sibling = process.parent == std::os::unix::process::parent_id() && process.program.starts_with("hearthgate");
+    is_sibling || process.parent == std::process::id()
+}
+
 fn add_cpu(sample: Duration, groups: &[Group], workloads: &mut [Workload], processes: &mut [Process], cpu: &mut Cpu) {
     let read = || {
         let of_groups: Vec<CpuCounters> = groups.iter().map(|group| group.membership.cpu()).collect();
@@ -175,9 +181,11 @@ fn add_cpu(sample: Duration, groups: &[Group], workloads: &mut [Workload], proce
     for ((group, workload), (before, after)) in groups.iter().zip(workloads).zip(groups_before.iter().zip(groups_after))
     {
         // The cgroup's own counter includes processes too short-lived to be seen.
-        let of_members = || group.members.iter().filter_map(|position| processes[*position].cpu_percent).sum();
-        let own = grown(before.microseconds, after.microseconds).map(|used| used * 100 / elapsed);
-        workload.usage.cpu_percent = Some(own.unwrap_or_else(of_members));
+        let members = || group.members.iter().map(|position| &processes[*position]);
+        let of_others =
+            || members().filter(|process| !is_ours(process)).filter_map(|process| process.cpu_percent).sum();
+        let whole = grown(before.microseconds, after.microseconds).filter(|_| !members().any(is_ours));
+        workload.usage.cpu_percent = Some(whole.map_or_else(of_others, |used| used * 100 / elapsed));
         let throttled = after.throttled_periods.saturating_sub(before.throttled_periods);
         let periods = after.periods.saturating_sub(before.periods);
         workload.usage.throttled_percent = (throttled > 0).then(|| percent(throttled, periods));

@@ -83,7 +83,7 @@ fn read_only(filesystem: &Filesystem, targeted: bool) -> Option<Finding> {
             "has turned read-only while mounted for writing, as the kernel makes it do after I/O or filesystem errors",
         ),
         ReadOnly::AgainstFstab => (Severity::Critical, "is mounted read-only, although /etc/fstab has it writable"),
-        ReadOnly::Unexplained => (Severity::Warning, "is mounted read-only, and /etc/fstab does not ask for that"),
+        ReadOnly::Unexplained => (Severity::Warning, "was remounted read-only, and /etc/fstab does not ask for that"),
         ReadOnly::ByDesign if targeted => {
             return Some(Finding::new(
                 Severity::Notice,

@@ -101,7 +101,7 @@ pub enum ReadOnly {
     /// The filesystem turned read-only beneath a writable mount, as the kernel makes it do after errors.
     AfterErrors,
     AgainstFstab,
-    /// Nothing says whether that is meant.
+    /// It was writable earlier, and nothing says whether the change is meant.
     Unexplained,
 }
 

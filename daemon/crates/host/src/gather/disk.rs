@@ -88,11 +88,7 @@ impl<S: Sources> Inquiry<'_, S> {
             self.note_blind_spots(&contents);
         }
         if unexplained_bytes(filesystem, &contents).is_some() {
-            if self.depth == Depth::Glance && filesystem.submounts.is_empty() {
-                contents.walk = None;
-            } else if self.depth == Depth::Thorough {
-                add_open_files(&mut contents, open(true).await.ok(), filesystem, allowed_root);
-            }
+            add_open_files(&mut contents, open(true).await.ok(), filesystem, allowed_root);
         }
         // The engine writes a container's log, and the container is the one to name.
         for file in contents.open_files.iter_mut().filter(|file| !file.deleted) {
