@@ -1,25 +1,50 @@
 //! The egress for one OpenZiti network.
 
+use std::sync::Arc;
+
+use hearthgate_sandbox::landlock::{Grants, Ports};
 use hearthgate_sandbox::syscalls::Call;
-use hearthgate_ziti::{Reply, Request};
+use hearthgate_ziti::{Egress, EgressSpec, Reply, Request};
 
 use super::{Brief, Orders, Prepared};
 use crate::config::Settings;
+use crate::jail::NETWORK_FILES;
 
 pub const SYSCALLS: &[Call] = &[];
+
+/// Where the system's roots are linked to, and the libraries that the C library loads to look a name up.
+const ROOTS_AND_NAME_SERVICES: &[&str] =
+    &["/usr/share/ca-certificates", "/usr/local/share/ca-certificates", "/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 impl crate::channel::Request for Request {
     type Reply = Reply;
 }
 
 pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
-    let brief = |spec: &hearthgate_ziti::EgressSpec| {
+    let brief = |spec: &EgressSpec| {
         let folders = spec.folder().into_iter().map(Into::into).collect();
         Ok((spec.name.clone(), Brief { folders, ..Brief::new(spec)? }))
     };
     settings.ziti.iter().flat_map(|inventory| &inventory.egresses).map(brief).collect()
 }
 
-pub fn prepare(_: Orders) -> anyhow::Result<Prepared> {
-    anyhow::bail!("this build cannot reach an OpenZiti controller")
+pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
+    let spec: EgressSpec = orders.config()?;
+    let named_roots = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(std::env::var_os).collect::<Vec<_>>();
+    let system = NETWORK_FILES.iter().chain(ROOTS_AND_NAME_SERVICES).map(Into::into);
+    let grants = Grants {
+        read: system.chain(named_roots.iter().flat_map(std::env::split_paths)).collect(),
+        write: spec.folder().into_iter().map(Into::into).collect(),
+        ports: Ports::Connect(spec.ports()),
+        ..Grants::default()
+    };
+    let egress = Arc::new(Egress::new(spec));
+    Ok(Prepared::new(Some(grants), async move |context| {
+        let answer = move |request| {
+            let egress = egress.clone();
+            async move { Ok(egress.answer(request).await) }
+        };
+        context.serve(answer).await;
+        Ok(())
+    }))
 }

@@ -30,7 +30,7 @@ pub use egress::Egress;
 pub use identity_file::IdentityFile;
 pub use networks::{Link, Networks};
 pub use owner::{NewProfile, SavedProfile};
-pub use profile::{EgressSpec, Idp, Inventory, Mode, Profile, Profiles, Purpose};
+pub use profile::{EgressSpec, Idp, Inventory, Mode, Profile, Profiles, Purpose, check_name};
 pub use protocol::{Cause, Failure, Reply, Request};
 pub use signin::oauth::DevicePrompt;
 pub use signin::vault::Credential;

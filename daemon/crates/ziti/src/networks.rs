@@ -81,9 +81,12 @@ impl<L: Link> Networks<L> {
         reply
     }
 
+    /// The default becomes the agent's own at its first call, so a new profile cannot turn it elsewhere mid-task.
     fn selected(&self, agent: &str) -> Option<String> {
-        let selected = self.agents.lock().get(agent).and_then(|state| state.selected.clone());
-        selected.or_else(|| self.inventory.default.clone())
+        let mut agents = self.agents.lock();
+        let selected = &mut agents.entry(agent.into()).or_default().selected;
+        *selected = selected.take().or_else(|| self.inventory.default.clone());
+        selected.clone()
     }
 
     /// The networks that this agent can name, with their egresses.

@@ -207,7 +207,7 @@ pub(crate) fn no_such_network(wanted: &str, known: &[String]) -> Failure {
     ))
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
+pub fn check_name(name: &str) -> Result<(), Failure> {
     let fits = (1..=64).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
     let rule = "a network's name is 1 to 64 letters, digits, `_` and `-`";
     if fits { Ok(()) } else { Err(Cause::BadArguments.because(rule)) }
