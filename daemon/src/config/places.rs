@@ -10,6 +10,8 @@ use super::ConfigError;
 const SYSTEM_CONFIG: &str = "/etc/hearthgate/config.toml";
 const SYSTEM_STATE: &str = "/var/lib/hearthgate";
 const SYSTEM_HOMES: &str = "/var/cache/hearthgate";
+/// Where root finds the service's credentials from outside it: as the unit got them, or where `LoadCredential=` looks.
+const SYSTEM_CREDENTIALS: [&str; 2] = ["/run/credentials/hearthgate.service", "/etc/credstore"];
 
 /// The flags that every command takes.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -40,7 +42,8 @@ impl PlaceFlags {
     /// Root gets the service's places once the service is installed, unless XDG variables say otherwise.
     pub fn resolve(&self, service: bool) -> Result<Places, ConfigError> {
         let choose = |named: &Option<PathBuf>, system: &str, variable: &str, fallback: &str, name: &str| {
-            let installed = || Uid::effective().is_root() && Path::new(SYSTEM_CONFIG).exists();
+            let installed =
+                || Uid::effective().is_root() && [SYSTEM_CONFIG, SYSTEM_STATE].iter().any(|it| Path::new(it).exists());
             match (named, std::env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute())) {
                 (Some(path), _) => absolute(path),
                 (None, xdg) if service || xdg.is_none() && installed() => Ok(system.into()),
@@ -72,6 +75,13 @@ impl Places {
 
 fn has_service_users() -> bool {
     crate::roles::CORE.user.is_some_and(|name| matches!(User::from_name(name), Ok(Some(_))))
+}
+
+/// The file of the systemd credential with this name, if there is one.
+pub fn credential(name: &Path) -> Option<PathBuf> {
+    let own = std::env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from);
+    let of_service = SYSTEM_CREDENTIALS.iter().filter(|_| Uid::effective().is_root()).map(PathBuf::from);
+    own.into_iter().chain(of_service).map(|folder| folder.join(name)).find(|file| file.exists())
 }
 
 pub fn home() -> Result<PathBuf, ConfigError> {

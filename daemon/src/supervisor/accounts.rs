@@ -55,8 +55,9 @@ fn named(settings: &Settings, name: &str) -> anyhow::Result<Option<Account>> {
     Ok(Some(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups }))
 }
 
-/// An upstream keeps the uid that owns its home, so the files that it wrote stay its own. A new one gets the first
-/// uid that owns no home and names no account, and its home at once, which reserves that uid.
+/// An upstream keeps the uid that owns its home, so the files that it wrote stay its own. A new one gets a uid
+/// that owns no home and names no account, and its home at once, which reserves that uid. The search starts from its
+/// name, so that it gets the same uid again if the homes are wiped, and not another upstream's.
 fn own_uid(settings: &Settings, name: &str) -> anyhow::Result<u32> {
     let home = settings.places.homes_dir.join(name);
     if let Some(home) = home.metadata().ok().filter(|home| UPSTREAM_UIDS.contains(&home.uid())) {
@@ -66,8 +67,9 @@ fn own_uid(settings: &Settings, name: &str) -> anyhow::Result<u32> {
     let taken: BTreeSet<_> = homes.filter_map(|home| Some(home.metadata().ok()?.uid())).collect();
     let unnamed =
         |id| matches!((User::from_uid(Uid::from_raw(id)), Group::from_gid(Gid::from_raw(id))), (Ok(None), Ok(None)));
-    let uid =
-        UPSTREAM_UIDS.clone().find(|uid| !taken.contains(uid) && unnamed(*uid)).context("no uid is left for it")?;
+    let first = usize::from_str_radix(&crate::text::short_hash(name.as_bytes())[..4], 16)?;
+    let mut uids = UPSTREAM_UIDS.cycle().skip(first).take(UPSTREAM_UIDS.len());
+    let uid = uids.find(|uid| !taken.contains(uid) && unnamed(*uid)).context("no uid is left for it")?;
     let _ = super::files::make_folder(&home, Some(&Account { uid, gid: uid, groups: Vec::new() }));
     Ok(uid)
 }

@@ -68,7 +68,13 @@ fn bind_control(places: &Places) -> anyhow::Result<Bound> {
 
 fn bind_clients(settings: &Settings) -> anyhow::Result<Bound> {
     if let Some(listener) = hearthgate_sandbox::fds::from_systemd()?.pop() {
-        return Ok(Bound { listener: listener.into(), path: None });
+        let listener = UnixListener::from(listener);
+        let address =
+            listener.local_addr().context("the socket unit must listen on a path; TCP is set under [http]")?;
+        if settings.config.socket.as_deref().is_some_and(|wanted| address.as_pathname() != Some(wanted)) {
+            tracing::warn!("`socket` is ignored: the socket unit's ListenStream= says where to listen");
+        }
+        return Ok(Bound { listener, path: None });
     }
     let group = Group::from_name(GROUP)?.filter(|_| settings.places.system).map(|group| group.gid.as_raw());
     let (path, mode) = match &settings.config.socket {
@@ -87,14 +93,12 @@ fn bind_clients(settings: &Settings) -> anyhow::Result<Bound> {
 
 /// Others may pass through it, to a socket or to a role's folder that is theirs, but not list it.
 fn make_own_folder(folder: &Path) -> anyhow::Result<()> {
-    if DirBuilder::new().create(folder).is_ok() {
-        fs::set_permissions(folder, Permissions::from_mode(0o711))?;
-    }
+    let _ = DirBuilder::new().mode(0o700).create(folder);
     let found = folder.symlink_metadata().with_context(|| format!("cannot make {}", folder.display()))?;
     if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o022 != 0 {
         bail!("{} is not a folder of this user's alone", folder.display());
     }
-    Ok(())
+    Ok(fs::set_permissions(folder, Permissions::from_mode(0o711))?)
 }
 
 fn bind(path: &Path, mode: u32, group: Option<u32>) -> anyhow::Result<Bound> {

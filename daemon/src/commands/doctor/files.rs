@@ -3,8 +3,11 @@
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::User;
+
 use super::Check;
 use crate::config::Settings;
+use crate::supervisor::accounts;
 
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_WRITE: u32 = 0o002;
@@ -20,7 +23,38 @@ pub fn check(settings: &Settings) -> Vec<Check> {
     checks.extend(missing.map(|(error, path)| {
         Check::warn("files.missing", format!("[host] lists {}: {error}", path.display()), "correct or remove the entry")
     }));
+    checks.extend(settings.upstreams.keys().flat_map(|name| folders_out_of_reach(settings, name)));
     checks
+}
+
+/// A jail only narrows what the upstream's user may do anyway. ACLs are not read, so this only warns.
+fn folders_out_of_reach(settings: &Settings, name: &str) -> Vec<Check> {
+    let (Ok(Some(account)), Some(spec)) = (accounts::of_upstream(settings, name), settings.upstreams.get(name)) else {
+        return Vec::new();
+    };
+    let may = |path: &Path, others_bit: u32| {
+        let Ok(file) = path.metadata() else { return true };
+        let in_group = file.gid() == account.gid || account.groups.contains(&file.gid());
+        file.mode() & others_bit << if file.uid() == account.uid { 6 } else { 3 * u32::from(in_group) } != 0
+    };
+    let read = spec.config.read.iter().map(|path| (path, OTHERS_READ, "read"));
+    let wanted = read.chain(spec.config.write.iter().map(|path| (path, OTHERS_WRITE, "write to")));
+    let denied =
+        wanted.filter(|(path, bit, _)| !may(path, *bit) || !path.ancestors().skip(1).all(|it| may(it, OTHERS_PASS)));
+    let explain = |(path, _, verb): (&PathBuf, _, _)| {
+        let owner = path
+            .metadata()
+            .ok()
+            .filter(|file| file.uid() != 0)
+            .and_then(|file| User::from_uid(file.uid().into()).ok()?);
+        let (uid, path) = (account.uid, path.display());
+        let fix = match owner {
+            Some(owner) => format!("set `user = {:?}` under [upstreams.{name}]", owner.name),
+            None => format!("`chown -R {uid} {path}`, or name a `user` who may"),
+        };
+        Check::warn("upstream.access", format!("{name} runs as uid {uid}, which cannot {verb} {path}"), fix)
+    };
+    denied.map(explain).collect()
 }
 
 fn permissions(settings: &Settings) -> Vec<Check> {
@@ -65,7 +99,7 @@ fn others_may(path: &Path, bit: u32) -> bool {
 
 /// The file itself, or a folder above it through which anybody could replace it.
 fn writable_part(path: &Path) -> Option<PathBuf> {
-    let real = path.canonicalize().ok()?;
+    let real = path.canonicalize().ok().filter(|real| real.is_file() || real.is_dir())?;
     real.ancestors()
         .find(|part| others_may(part, OTHERS_WRITE) && !(part.is_dir() && has(part, STICKY)))
         .map(Into::into)

@@ -62,6 +62,7 @@ async fn settle(settings: &Settings, pid: u32, client: Option<UnixStream>) -> an
         tokio::time::sleep(POLL).await;
     };
     tools.extend(hearthgate_host::tools().iter().map(|tool| tool.name.to_owned()));
+    tools.extend(settings.ziti.iter().flat_map(|_| hearthgate_ziti::operations()).map(|it| it.name.to_owned()));
     // The list leaves out what the owner may not call; the pins do not.
     let pins = async { Ledger::open(&settings.places.state_dir).await?.pins().await };
     for pin in pins.await.unwrap_or_default() {

@@ -15,6 +15,9 @@ use super::output::{self, BAD, BOLD, DOUBTFUL, GOOD, PLAIN};
 use super::{Common, Outcome};
 use crate::config::{Settings, Sources};
 
+/// In the order in which they are shown.
+const TOPICS: [&str; 9] = ["config", "files", "kernel", "sandbox", "daemon", "upstream", "policy", "tls", "ledger"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Grade {
@@ -35,6 +38,10 @@ struct Check {
 }
 
 impl Check {
+    fn topic(&self) -> &'static str {
+        self.id.split('.').next().unwrap_or_default()
+    }
+
     fn ok(id: &'static str, detail: impl Into<String>) -> Self {
         Self { id, status: Grade::Ok, detail: detail.into(), fix: None }
     }
@@ -72,6 +79,7 @@ pub fn run(common: &Common) -> Outcome {
         checks.extend(risks::unmatched_globs(&settings, seen));
     }
 
+    checks.sort_by_key(|check| TOPICS.iter().position(|topic| *topic == check.topic()));
     let healthy = checks.iter().all(|check| check.status != Grade::Fail);
     if common.json {
         output::json(&json!({"ok": healthy, "checks": checks, "drills": drills}))?;
@@ -98,8 +106,7 @@ fn config(settings: &Settings) -> Vec<Check> {
 }
 
 fn show(checks: &[Check]) -> std::io::Result<()> {
-    let topic = |check: &Check| check.id.split('.').next().unwrap_or_default();
-    let width = checks.iter().map(|check| topic(check).len()).max().unwrap_or(0);
+    let width = checks.iter().map(|check| check.topic().len()).max().unwrap_or(0);
     let indent = " ".repeat(width + 8);
     let indented = |text: &str| crate::text::printable_lines(text).replace('\n', &format!("\n{indent}"));
     for check in checks {
@@ -108,7 +115,7 @@ fn show(checks: &[Check]) -> std::io::Result<()> {
             Grade::Warn => (DOUBTFUL, "warn"),
             Grade::Fail => (BAD, "FAIL"),
         };
-        writeln!(output::stdout(), "{style}{word:4}{style:#}  {:width$}  {}", topic(check), indented(&check.detail))?;
+        writeln!(output::stdout(), "{style}{word:4}{style:#}  {:width$}  {}", check.topic(), indented(&check.detail))?;
         if let Some(fix) = &check.fix {
             writeln!(output::stdout(), "{indent}{BOLD}Fix:{BOLD:#} {}", indented(fix))?;
         }
