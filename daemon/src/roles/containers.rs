@@ -1,10 +1,12 @@
 //! The containers role: the only one that reaches Docker's or Podman's socket.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use hearthgate_host::{Containers, ContainersFacts, ContainersQuery};
 use hearthgate_sandbox::syscalls::Call;
+use nix::unistd::Group;
 
 use super::{Brief, Orders, Prepared};
 use crate::config::Settings;
@@ -17,9 +19,13 @@ impl crate::channel::Request for ContainersQuery {
 
 pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
     let host = &settings.config.host;
-    let sockets = if settings.places.system { host.container_sockets() } else { Vec::new() };
-    let groups = sockets.iter().filter_map(|socket| Some(socket.metadata().ok()?.gid())).collect();
-    Brief { groups, ..Brief::new(host)? }.alone()
+    let mut groups = BTreeSet::new();
+    if settings.places.system {
+        groups.extend(host.container_sockets().iter().filter_map(|socket| Some(socket.metadata().ok()?.gid())));
+        // An engine that starts after us has no socket yet.
+        groups.extend(["docker", "podman"].iter().filter_map(|name| Some(Group::from_name(name).ok()??.gid.as_raw())));
+    }
+    Brief { groups: groups.into_iter().collect(), ..Brief::new(host)? }.alone()
 }
 
 pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::facts::LastWords;
+use crate::scrub::{LAST_FEW, MASK};
 use crate::text::seconds_between;
 
 /// Groups of phrases, with what a line gains or loses by holding any phrase of the group.
@@ -101,7 +102,7 @@ fn weight(line: &str) -> i64 {
     let lower = line.to_lowercase();
     let held = WEIGHTS.iter().filter(|(_, phrases)| phrases.iter().any(|phrase| lower.contains(phrase)));
     let is_frame = line.starts_with([' ', '\t']) || line.starts_with("at ") || line.starts_with("File \"");
-    let is_noise = !line.contains(char::is_alphanumeric) || line.trim() == crate::scrub::MASK;
+    let is_noise = !line.contains(char::is_alphanumeric) || line.trim() == MASK;
     match held.map(|(weight, _)| weight).sum::<i64>() - if is_frame || is_noise { 4 } else { 0 } {
         0 if FAREWELLS.iter().any(|word| lower.contains(word)) => -3,
         weight => weight,
@@ -131,6 +132,14 @@ pub fn last_words(lines: &[(Timestamp, &str)], ended: Timestamp) -> Option<LastW
         is_error: weight(cause) > 0,
         then: then.filter(|text| !similar(text)).map(|text| text.trim().to_owned()),
     })
+}
+
+/// All that is shown of a failed run's output: the telling line, and the last few.
+pub fn digest(mut lines: Vec<(Timestamp, String)>, ended: Timestamp) -> (Option<LastWords>, Vec<String>) {
+    let borrowed: Vec<_> = lines.iter().map(|(time, line)| (*time, line.as_str())).collect();
+    let words = last_words(&borrowed, ended);
+    lines.dedup_by(|(_, later), (_, earlier)| later == earlier);
+    (words, lines.drain(lines.len().saturating_sub(LAST_FEW)..).map(|(_, line)| line).collect())
 }
 
 /// An error whose own cause can be looked up on the host.

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::journal::{Entry, Event};
 use crate::clues;
 use crate::facts::Run;
-use crate::scrub::{KnownSecrets, LAST_FEW};
+use crate::scrub::KnownSecrets;
 use crate::text::seconds_between;
 
 const START_LIMIT: &str = "Start request repeated too quickly";
@@ -58,7 +58,7 @@ pub fn last_run(log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<Strin
         _ => None,
     });
     let started = during.iter().find(|entry| entry.event == Event::Starting).map(|entry| entry.time);
-    let borrowed: Vec<_> = output.iter().map(|(time, line)| (*time, line.as_str())).collect();
+    let (last_words, last_few) = clues::digest(output, exit.map_or(ended, |(time, ..)| time));
     let run = Run {
         ended: Some(ended),
         ran_seconds: started.map(|started| seconds_between(started, ended).max(0) as u64),
@@ -66,15 +66,21 @@ pub fn last_run(log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<Strin
         step: exit.map(|(_, step, ..)| step.clone()).filter(|step| step.starts_with("Exec") && step != "ExecStart"),
         status: exit.and_then(|(_, _, status, _)| status),
         signal: exit.and_then(|(.., signal)| signal),
-        last_words: clues::last_words(&borrowed, exit.map_or(ended, |(time, ..)| time)),
+        last_words,
         start_limit_hit: after.iter().any(|entry| entry.event == Event::Remark && entry.message.contains(START_LIMIT)),
         on_request: during.iter().any(|entry| entry.event == Event::Stopping)
             || remarks.iter().any(|remark| remark.contains("on client request")),
         remarks: remarks.split_off(remarks.len().saturating_sub(3)),
         ..Run::default()
     };
-    output.dedup_by(|(_, later), (_, earlier)| later == earlier);
-    Some((run, output.drain(output.len().saturating_sub(LAST_FEW)..).map(|(_, line)| line).collect()))
+    Some((run, last_few))
+}
+
+/// Completes `run` from a log that holds only its output, as when that was filed after all that systemd said.
+pub fn with_output(run: Run, log: &[Entry], secrets: &KnownSecrets) -> (Run, Vec<String>) {
+    let output = lines(log.iter().filter(|entry| entry.event == Event::Output), secrets);
+    let (last_words, last_few) = clues::digest(output, run.ended.unwrap_or_default());
+    (Run { last_words, ..run }, last_few)
 }
 
 /// When each run that failed began and ended.

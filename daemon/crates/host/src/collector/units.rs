@@ -13,6 +13,7 @@ use super::obstacles::Suspects;
 use super::{Collector, Opener, cgroups, history, kernel, processes};
 use crate::allow::{Names, is_unit_name};
 use crate::facts::{Oom, Run, Unit, Units, Which, is_backup_name};
+use crate::scrub::{KnownSecrets, LAST_FEW};
 use crate::text::{count, seconds_between};
 
 const MOST_UNITS: usize = 60;
@@ -212,23 +213,33 @@ impl<O: Opener> Collector<O> {
     }
 }
 
+/// The last run by the journal, completed by what systemd still knows of it.
+fn last_run(known: Option<Run>, log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<String>)> {
+    let Some((logged, output)) = history::last_run(log, secrets) else {
+        return known.map(|known| history::with_output(known, log, secrets));
+    };
+    // The journal may have lost the last run, to a rate limit or a full disk, and hold only an earlier one.
+    let is_newer = |known: &Run| known.ended.zip(logged.ended).is_some_and(|(a, b)| seconds_between(b, a) > 2);
+    match known {
+        Some(known) if is_newer(&known) && known.result != "start-limit-hit" => Some((known, Vec::new())),
+        Some(known) if known.result == logged.result && logged.status.or(logged.signal).is_none() => {
+            Some((Run { status: known.status, signal: known.signal, step: known.step, ..logged }, output))
+        }
+        _ => Some((logged, output)),
+    }
+}
+
 fn add_history(unit: &mut Unit, properties: &Properties, log: &[Entry], healthy_lines: usize) {
     let secrets = properties.secrets();
-    let is_current = !unit.is_active() || unit.restarts.is_some();
-    if let Some((run, output)) = history::last_run(log, &secrets).filter(|_| is_current) {
-        // The journal may have lost the last run, to a rate limit or a full disk, and hold only an earlier one.
-        let is_stale = |known: &Run| known.ended.zip(run.ended).is_some_and(|(a, b)| seconds_between(b, a) > 2);
-        if !unit.last_run.as_ref().is_some_and(|known| is_stale(known) && known.result != "start-limit-hit") {
-            if run.result != "success" || unit.restarts.is_some() {
-                unit.log = output;
-            }
-            let known = unit.last_run.take().filter(|known| known.result == run.result).unwrap_or_default();
-            let (status, signal) = (run.status.or(known.status), run.signal.or(known.signal));
-            let run = Run { status: status.filter(|_| signal.is_none()), signal, ..run };
-            // What a unit wrote on its way to a clean end is not for one who may not search its log.
-            let last_words = run.last_words.clone().filter(|_| !unit.log.is_empty());
-            unit.last_run = Some(Run { last_words, ..run });
+    let has_ended = !unit.is_active() || unit.restarts.is_some();
+    if let Some((mut run, output)) = last_run(unit.last_run.take(), log, &secrets).filter(|_| has_ended) {
+        // What a unit wrote on its way to a clean end is not for one who may not search its log.
+        if run.result == "success" && unit.restarts.is_none() {
+            run.last_words = None;
+        } else {
+            unit.log = output;
         }
+        unit.last_run = Some(run);
     }
     let is_stuck =
         unit.active_state == "activating" && !unit.awaits_restart() && unit.service_type.as_deref() != Some("oneshot");
@@ -251,7 +262,7 @@ fn add_history(unit: &mut Unit, properties: &Properties, log: &[Entry], healthy_
         }
     }
     if is_stuck || unit.reload_failed || unit.load_state == "bad-setting" {
-        unit.log = latest(crate::scrub::LAST_FEW);
+        unit.log = latest(LAST_FEW);
     }
     if healthy_lines > 0 {
         unit.journal = latest(healthy_lines);

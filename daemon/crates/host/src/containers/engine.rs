@@ -92,10 +92,10 @@ impl Engine {
 
 /// With docker.service stopped and docker.socket listening, a connection would start it.
 fn would_start_docker(socket: &Path) -> bool {
-    let is_active = |unit| Path::new(&format!("/run/systemd/units/invocation:{unit}")).is_symlink();
-    ["/run/docker.sock", "/var/run/docker.sock"].iter().any(|usual| socket == Path::new(usual))
-        && is_active("docker.socket")
-        && !is_active("docker.service")
+    let exists = |path: &str| Path::new(path).symlink_metadata().is_ok();
+    let is_running = exists("/run/systemd/units/invocation:docker.service") || exists("/run/docker.pid");
+    let has_socket_unit = ["/lib", "/etc"].iter().any(|base| exists(&format!("{base}/systemd/system/docker.socket")));
+    socket == Path::new("/run/docker.sock") && exists("/run/systemd/units") && has_socket_unit && !is_running
 }
 
 /// HTTP/1.0, so that the reply is never chunked and ends with the connection.

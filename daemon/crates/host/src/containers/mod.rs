@@ -15,7 +15,7 @@ use self::api::{Event, Summary};
 use self::engine::Engine;
 use crate::allow::Names;
 use crate::facts::{Container, Fleet, Log, LogEntry, Search};
-use crate::scrub::{self, KnownSecrets, LAST_FEW};
+use crate::scrub::{self, KnownSecrets};
 use crate::{ContainersFacts, ContainersQuery, HostConfig, Needs, clues};
 
 const USUAL_SOCKETS: [&str; 2] = ["docker.sock", "podman/podman.sock"];
@@ -212,16 +212,14 @@ async fn examine(
         return Ok(());
     }
     let mut lines = scrubbed(&engine.logs(summary, HISTORY_LINES, None).await?, &inspected.secrets());
-    if let Some(ended) = container.finished_at.filter(|_| has_ended) {
-        // Leave out the run that has begun since.
-        let next_start = container.started_at.filter(|started| *started >= ended);
-        if lines.first().is_some_and(|(time, _)| next_start.is_none_or(|next| *time < next)) {
-            lines.retain(|(time, _)| next_start.is_none_or(|next| *time < next));
-        }
-        let borrowed: Vec<_> = lines.iter().map(|(time, line)| (*time, line.as_str())).collect();
-        container.last_words = clues::last_words(&borrowed, ended);
+    let ended = container.finished_at.filter(|_| has_ended);
+    // Leave out the run that has begun since, unless it is all there is.
+    if let Some(next) = container.started_at.filter(|started| ended.is_some_and(|ended| *started >= ended))
+        && lines.first().is_some_and(|(time, _)| *time < next)
+    {
+        lines.retain(|(time, _)| *time < next);
     }
-    lines.dedup_by(|(_, later), (_, earlier)| later == earlier);
-    container.log = lines.drain(lines.len().saturating_sub(LAST_FEW)..).map(|(_, line)| line).collect();
+    let (last_words, last_few) = clues::digest(lines, ended.unwrap_or(now));
+    (container.last_words, container.log) = (last_words.filter(|_| has_ended), last_few);
     Ok(())
 }
