@@ -21,7 +21,7 @@ pub const REFUSAL_KEY: &str = "hearthgate/decision";
 /// Outside the range that JSON-RPC reserves.
 const REFUSED: ErrorCode = ErrorCode(-31403);
 /// An answer about one path can lead the policy to ask about another.
-const RESOLVE_ROUNDS: usize = 4;
+const RESOLVE_ROUNDS: usize = 8;
 
 pub fn refusal(rule_id: &str, reason: String, fix: impl Into<String>) -> Decision {
     Decision {
