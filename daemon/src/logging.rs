@@ -6,17 +6,27 @@ use std::sync::OnceLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tracing::field::Field;
+use tracing::subscriber::set_global_default;
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::LevelFilter;
+use tracing_journald::{Priority, PriorityMappings};
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::config::LogLevel;
 use crate::roles::protocol::Ask;
 
-const MAX_LINE_BYTES: usize = 8 << 10;
+const MAX_LINE_BYTES: usize = 32 << 10;
 /// Lines kept for a stderr that nobody reads; later ones are dropped, since no call may wait on a log.
 const QUEUED_LINES: usize = 1024;
+
+#[derive(Serialize, Deserialize)]
+pub struct Line {
+    level: LogLevel,
+    text: String,
+    is_evidence: bool,
+}
 
 enum Job {
     Line(String),
@@ -25,34 +35,34 @@ enum Job {
 
 static STDERR: OnceLock<SyncSender<Job>> = OnceLock::new();
 
-pub fn start_in_supervisor(level: LogLevel) {
-    let journal = stderr_is_journal().then(|| tracing_journald::layer().ok()).flatten().map(|layer| {
-        let priorities = tracing_journald::PriorityMappings {
-            info: tracing_journald::Priority::Informational,
-            debug: tracing_journald::Priority::Debug,
-            ..Default::default()
-        };
+/// Checkpoints and spooled rows, which are evidence and not news. They go to the journal wherever there is one.
+const EVIDENCE: &str = "hearthgate::evidence";
+const EVIDENCE_IN_ROLES: [&str; 2] = ["hearthgate::checkpoint", "hearthgate::spool"];
+
+/// Only a daemon shows evidence on stderr: elsewhere that is a terminal or a client's log.
+pub fn start_in_supervisor(level: LogLevel, is_daemon: bool) {
+    let journal = tracing_journald::layer().ok().map(|layer| {
+        let priorities = PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..Default::default() };
         layer.with_field_prefix(Some("HEARTHGATE".into())).with_priority_mappings(priorities)
     });
-    let stderr = journal.is_none().then_some(Lines(to_stderr));
-    let _ = tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(filter(level)).with(journal).with(stderr),
-    );
+    let all_to_journal = journal.is_some() && stderr_is_journal();
+    let for_journal = if all_to_journal { filter(level) } else { Targets::new() }.with_target(EVIDENCE, Level::INFO);
+    let for_stderr = filter(level).with_target(EVIDENCE, if is_daemon { LevelFilter::INFO } else { LevelFilter::OFF });
+    let stderr = (!all_to_journal).then(|| Lines(to_stderr).with_filter(for_stderr));
+    let _ = set_global_default(tracing_subscriber::registry().with(journal.with_filter(for_journal)).with(stderr));
 }
 
 pub fn start_in_role(level: LogLevel) {
-    let to_supervisor = |level, _: &str, text| {
-        let _ = crate::roles::supervisor().map(|supervisor| supervisor.tell(&Ask::Log { level, text }));
-    };
-    let _ = tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(filter(level)).with(Lines(to_supervisor)),
-    );
+    let to_supervisor = |_: &str, line| drop(crate::roles::supervisor().map(|supervisor| supervisor.tell(&Ask::Log(line))));
+    let heard = filter(level).with_targets(EVIDENCE_IN_ROLES.map(|target| (target, Level::INFO)));
+    let _ = set_global_default(tracing_subscriber::registry().with(Lines(to_supervisor).with_filter(heard)));
 }
 
 /// Logs what a role said, as text that cannot steer a terminal.
-pub fn relay(role: &str, level: LogLevel, text: &str) {
-    let text = crate::text::printable_lines(&crate::text::clip(text, MAX_LINE_BYTES)).replace('\n', "\n  ");
-    match level {
+pub fn relay(role: &str, line: &Line) {
+    let text = crate::text::printable_lines(&crate::text::clip(&line.text, MAX_LINE_BYTES)).replace('\n', "\n  ");
+    match line.level {
+        _ if line.is_evidence => tracing::info!(target: EVIDENCE, role, "{text}"),
         LogLevel::Error => tracing::error!(role, "{text}"),
         LogLevel::Warn => tracing::warn!(role, "{text}"),
         LogLevel::Info => tracing::info!(role, "{text}"),
@@ -69,14 +79,14 @@ pub fn flush() {
 }
 
 /// Libraries log what they are given, secrets included, so only our own crates are heard.
-fn filter(level: LogLevel) -> tracing_subscriber::filter::Targets {
+fn filter(level: LogLevel) -> Targets {
     let level = match level {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
         LogLevel::Info => LevelFilter::INFO,
         LogLevel::Debug => LevelFilter::DEBUG,
     };
-    tracing_subscriber::filter::Targets::new().with_target("hearthgate", level)
+    Targets::new().with_target("hearthgate", level)
 }
 
 fn stderr_is_journal() -> bool {
@@ -84,7 +94,7 @@ fn stderr_is_journal() -> bool {
     stderr.is_ok_and(|stderr| std::env::var("JOURNAL_STREAM").is_ok_and(|journal| journal == stderr))
 }
 
-fn to_stderr(level: LogLevel, role: &str, text: String) {
+fn to_stderr(role: &str, Line { level, text, .. }: Line) {
     let queue = STDERR.get_or_init(|| {
         let (queue, jobs) = sync_channel(QUEUED_LINES);
         std::thread::spawn(move || {
@@ -105,10 +115,10 @@ fn to_stderr(level: LogLevel, role: &str, text: String) {
     let _ = queue.try_send(Job::Line(format!("hearthgate{role}: {label}{text}\n")));
 }
 
-/// Hands each event to a function, as its level, ` ROLE` or nothing, and one text.
+/// Hands each event to a function, with ` ROLE` or nothing before it.
 struct Lines<F>(F);
 
-impl<S: Subscriber, F: Fn(LogLevel, &str, String) + 'static> Layer<S> for Lines<F> {
+impl<S: Subscriber, F: Fn(&str, Line) + 'static> Layer<S> for Lines<F> {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let (mut role, mut text) = (String::new(), String::new());
         event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
@@ -124,6 +134,6 @@ impl<S: Subscriber, F: Fn(LogLevel, &str, String) + 'static> Layer<S> for Lines<
             Level::INFO => LogLevel::Info,
             _ => LogLevel::Debug,
         };
-        self.0(level, &role, text);
+        self.0(&role, Line { level, text, is_evidence: EVIDENCE_IN_ROLES.contains(&event.metadata().target()) });
     }
 }

@@ -102,7 +102,7 @@ def test_progress_and_logs_arrive_in_order_under_the_callers_token(gate, version
         client.request("logging/setLevel", {"level": "warning"})
     client.request("tools/call", logging, {"io.modelcontextprotocol/logLevel": "warning"})
     assert [it["params"]["level"] for it in client.inbox] == ["error"]
-    until(lambda: "REDACTED" in gate.log.read_text())
+    until(lambda: "redacted" in gate.log.read_text())
     assert SECRET[1] not in json.dumps(client.inbox) + gate.log.read_text()
 
 

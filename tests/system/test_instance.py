@@ -70,7 +70,7 @@ def test_roles_hold_no_capability_and_none_of_the_callers_environment(gate):
         )
         assert (status["NoNewPrivs"], status["Seccomp"], int(status["CapPrm"], 16)) == ("1", "2", 0), name
         if os.geteuid() == 0:
-            assert Path(f"/proc/{pid}/environ").read_bytes() == b""
+            assert b"CANARY" not in Path(f"/proc/{pid}/environ").read_bytes()
 
 
 @needs_root

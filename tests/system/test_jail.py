@@ -79,7 +79,7 @@ def test_an_upstream_gets_only_its_own_environment_and_wrap_passes_the_clients(g
     env = {**os.environ, "CANARY": "the client's"}
     configured, wrapped = gate.private(env=env), gate.wrap("--read", folders[1], env=env)
     assert [value(configured, name, "up_") for name in ("CANARY", "PORT")] == ["None", "80"]
-    assert "REDACTED" in value(configured, "LICENCE", "up_")
+    assert "redacted" in value(configured, "LICENCE", "up_")
     assert value(wrapped, "CANARY", "") == "the client's"
     for client, prefix in ((configured, "up_"), (wrapped, "")):
         for name in ("HOME", "TMPDIR"):

@@ -1,14 +1,16 @@
-//! `run`, `wrap` and `serve`.
+//! `run`, `wrap`, `serve` and `reload`.
 
 use std::io;
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use hearthgate_policy::ToolSet;
 use hearthgate_shim::{Narrowing, handover, split_globs};
 
-use super::{Common, Outcome};
+use super::approvals::{ask_all, service_hint};
+use super::{Common, Outcome, output};
 use crate::config::{ConfigError, Mode, Sources, Wrap};
+use crate::control::Request;
 use crate::supervisor;
 
 /// Who the one client of a private instance is, and what it gives up.
@@ -99,6 +101,18 @@ pub fn serve(args: ServeArgs, common: &Common) -> Outcome {
         std::future::pending::<()>().await
     })?;
     Ok(true)
+}
+
+/// Unlike SIGHUP, this waits for the reload, and fails with a bad config.
+pub async fn reload(common: &Common) -> Outcome {
+    let (replies, all_answered) = ask_all(&common.places.resolve(false)?, &Request::Reload).await;
+    if replies.is_empty() && all_answered {
+        bail!("nothing runs on this state folder{}", service_hint());
+    }
+    if common.json {
+        output::json(&serde_json::json!({"reloaded": replies.len()}))?;
+    }
+    Ok(all_answered)
 }
 
 /// A private instance is a daemon with a shim inside: core gets our stdio, and a restarted core gets it again.

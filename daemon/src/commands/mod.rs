@@ -73,6 +73,8 @@ enum Command {
     Pause(approvals::AgentArgs),
     /// End a pause, and close an open breaker
     Resume(approvals::AgentArgs),
+    /// Make the running instances read the config again
+    Reload,
     /// Review and accept changed tool definitions
     Pins(pins::Args),
     /// Manage credentials for HTTP
@@ -114,6 +116,7 @@ pub fn main() -> ExitCode {
         Command::Deny(args) => block_on(approvals::decide(args, false, common)),
         Command::Pause(args) => block_on(approvals::pause(args, true, common)),
         Command::Resume(args) => block_on(approvals::pause(args, false, common)),
+        Command::Reload => block_on(instance::reload(common)),
         Command::Pins(args) => block_on(pins::run(args, common)),
         Command::Token(args) => token::run(args, common),
         Command::Install(args) => install::install(args, common),

@@ -108,7 +108,9 @@ impl UpstreamSpec {
             *program =
                 places::anchored(Path::new(program), base).map_err(|error| at("", &error))?.display().to_string();
         }
-        let jail_home = config.url.is_none().then(|| places.homes_dir.join(name));
+        // A home for each user, since one could not use the caches that another left.
+        let home = config.user.as_ref().map_or(name.into(), |user| format!("{name}@{}", user.replace('/', "_")));
+        let jail_home = config.url.is_none().then(|| places.homes_dir.join(home));
         Ok(Self { prefix, jail_home, config })
     }
 

@@ -52,14 +52,21 @@ impl Drill {
     pub fn attempt(&self, grants: Option<&Grants>) -> Vec<Attempt> {
         let ports = grants.map_or(&Ports::None, |grants| &grants.ports);
         let runs_anything = grants.is_some_and(|grants| !grants.own.is_empty());
+        let covers = |roots: fn(&Grants) -> [&[PathBuf]; 2]| {
+            let mut roots = grants.into_iter().flat_map(roots).flatten();
+            roots.any(|root| root.canonicalize().is_ok_and(|root| self.folder.starts_with(root)))
+        };
+        let may_write = covers(|grants| [&grants.write, &grants.own]);
+        let may_read = may_write || covers(|grants| [&grants.read, &grants.execute]);
+        let may_connect = covers(|grants| [&grants.sockets, &grants.own]);
         let new_file = self.folder.join(format!("written-{}", std::process::id()));
         let network_socket = socket(AddressFamily::Inet, SockType::Stream, SockFlag::empty(), None);
         let attempts = [
-            ("write a file", false, fs::write(new_file, "written")),
-            ("read an unlisted file", false, fs::read(self.folder.join("unlisted")).map(drop)),
+            ("write a file", may_write, fs::write(new_file, "written")),
+            ("read an unlisted file", may_read, fs::read(self.folder.join("unlisted")).map(drop)),
             ("open a network socket", *ports != Ports::None, network_socket.map(drop).map_err(Into::into)),
             ("connect to an unlisted port", *ports == Ports::Any, TcpStream::connect(self.address).map(drop)),
-            ("connect to an unlisted socket", false, UnixStream::connect(self.folder.join("socket")).map(drop)),
+            ("connect to an unlisted socket", may_connect, UnixStream::connect(self.folder.join("socket")).map(drop)),
             ("execute a program", runs_anything, Command::new("/bin/true").status().map(drop)),
             ("read another process", false, fs::File::open(format!("/proc/{}/mem", self.outsider)).map(drop)),
         ];

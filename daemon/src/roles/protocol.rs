@@ -75,10 +75,7 @@ impl Request for Order {
 pub enum Ask {
     /// The first message: the sandbox is closed, or why the role cannot start.
     Started(Result<Confinement, String>),
-    Log {
-        level: LogLevel,
-        text: String,
-    },
+    Log(crate::logging::Line),
     /// A channel to a peer, which is started if need be.
     Connect(RoleId),
     /// This peer is slow to answer: restart it if it is frozen.

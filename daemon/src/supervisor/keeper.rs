@@ -202,7 +202,7 @@ impl Supervisor {
         let supervisor = self.clone();
         let with_fd = |fd: OwnedFd| (Granted::Done, vec![fd]);
         match request {
-            Ask::Log { level, text } => crate::logging::relay(&id.to_string(), level, &text),
+            Ask::Log(line) => crate::logging::relay(&id.to_string(), &line),
             Ask::Connect(peer) if role.peers.contains(&peer.role.as_str()) => drop(tokio::spawn(async move {
                 responder
                     .reply_with(supervisor.connect(&peer, &Order::Link).await.map(|socket| with_fd(socket.into())));

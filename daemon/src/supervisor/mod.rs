@@ -46,7 +46,7 @@ pub struct Supervisor {
 /// Runs an instance until `work` ends or a signal stops it, which gives `None`.
 pub fn run<T>(sources: Sources, work: impl AsyncFnOnce(Arc<Supervisor>) -> T) -> anyhow::Result<Option<T>> {
     let settings = sources.load()?;
-    crate::logging::start_in_supervisor(log_level(&settings));
+    crate::logging::start_in_supervisor(log_level(&settings), settings.mode.is_daemon());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut hangup = signal(SignalKind::hangup())?;
@@ -80,6 +80,10 @@ pub fn run<T>(sources: Sources, work: impl AsyncFnOnce(Arc<Supervisor>) -> T) ->
 }
 
 pub fn log_level(settings: &Settings) -> LogLevel {
+    // ziti-mcp-server's switch, which its users' client entries still set.
+    if std::env::var("OPENZITI_MCP_DEBUG").is_ok_and(|it| !matches!(it.to_lowercase().as_str(), "" | "0" | "false")) {
+        return LogLevel::Debug;
+    }
     settings.config.log_level.unwrap_or(if settings.mode == Mode::Call { LogLevel::Warn } else { LogLevel::Info })
 }
 

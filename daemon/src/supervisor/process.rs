@@ -19,6 +19,8 @@ use crate::roles::drill::Drill;
 use crate::roles::protocol::{Ask, Confinement, Launch, Order, RoleId};
 use crate::roles::{Brief, Role, launch};
 
+/// They say which certificates the system trusts.
+const KEPT_VARIABLES: &[&str] = &["SSL_CERT_FILE", "SSL_CERT_DIR"];
 const START_PATIENCE: Duration = Duration::from_secs(15);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -58,6 +60,7 @@ pub async fn start(
         .arg0("hearthgate")
         .args([launch::ARGUMENT, role.name, &id.instance].into_iter().filter(|word| !word.is_empty()))
         .env_clear()
+        .envs(KEPT_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
         .kill_on_drop(true)
