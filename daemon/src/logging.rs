@@ -39,10 +39,15 @@ static STDERR: OnceLock<SyncSender<Job>> = OnceLock::new();
 const EVIDENCE: &str = "hearthgate::evidence";
 const EVIDENCE_IN_ROLES: [&str; 2] = ["hearthgate::checkpoint", "hearthgate::spool"];
 
+pub fn start_in_supervisor(level: LogLevel) {
+    start(level, false);
+}
+
 /// Only a daemon shows evidence on stderr: elsewhere that is a terminal or a client's log.
-pub fn start_in_supervisor(level: LogLevel, is_daemon: bool) {
+pub fn start(level: LogLevel, is_daemon: bool) {
     let journal = tracing_journald::layer().ok().map(|layer| {
-        let priorities = PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..Default::default() };
+        let priorities =
+            PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..Default::default() };
         layer.with_field_prefix(Some("HEARTHGATE".into())).with_priority_mappings(priorities)
     });
     let all_to_journal = journal.is_some() && stderr_is_journal();
@@ -53,7 +58,8 @@ pub fn start_in_supervisor(level: LogLevel, is_daemon: bool) {
 }
 
 pub fn start_in_role(level: LogLevel) {
-    let to_supervisor = |_: &str, line| drop(crate::roles::supervisor().map(|supervisor| supervisor.tell(&Ask::Log(line))));
+    let to_supervisor =
+        |_: &str, line| drop(crate::roles::supervisor().map(|supervisor| supervisor.tell(&Ask::Log(line))));
     let heard = filter(level).with_targets(EVIDENCE_IN_ROLES.map(|target| (target, Level::INFO)));
     let _ = set_global_default(tracing_subscriber::registry().with(Lines(to_supervisor).with_filter(heard)));
 }

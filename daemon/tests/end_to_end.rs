@@ -66,7 +66,8 @@ async fn a_client_calls_through_the_roles_and_the_ledger_shows_it() {
 async fn a_wrapped_server_keeps_its_names_and_is_spared_a_harmful_call() {
     // The upstream is a second instance, which shares the state folder and so shows what reached it.
     let instance = Instance::new("");
-    let (client, mut child) = instance.client(&["wrap", "--agent", "outer", "--", HEARTHGATE, "run", "--agent", "inner"]).await;
+    let (client, mut child) =
+        instance.client(&["wrap", "--agent", "outer", "--", HEARTHGATE, "run", "--agent", "inner"]).await;
     let harmful = json!({"command": "rm -rf /"}).as_object().cloned().unwrap();
     let refused = client.call_tool(CallToolRequestParams::new("uptime").with_arguments(harmful)).await.unwrap();
     assert_eq!(refused.is_error, Some(true));

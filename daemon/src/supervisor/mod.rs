@@ -46,7 +46,7 @@ pub struct Supervisor {
 /// Runs an instance until `work` ends or a signal stops it, which gives `None`.
 pub fn run<T>(sources: Sources, work: impl AsyncFnOnce(Arc<Supervisor>) -> T) -> anyhow::Result<Option<T>> {
     let settings = sources.load()?;
-    crate::logging::start_in_supervisor(log_level(&settings), settings.mode.is_daemon());
+    crate::logging::start(log_level(&settings), settings.mode.is_daemon());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut hangup = signal(SignalKind::hangup())?;
