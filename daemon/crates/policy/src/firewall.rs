@@ -1,8 +1,10 @@
 //! Agentic Firewall's `policy.json`, turned into rules.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
@@ -24,7 +26,7 @@ pub struct FirewallPolicy {
 impl FirewallPolicy {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let shape = "expected JSON with `allow_list`, `arg_constraints` and `deny_behavior`";
-        let policy: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let policy: Self = serde_json::from_str(&without_comments(text.trim_start_matches('\u{feff}')))
             .map_err(|error| ConfigError::new("policy", error.to_string(), shape))?;
         policy.rules()?;
         Ok(policy)
@@ -89,4 +91,9 @@ impl FirewallPolicy {
 fn sandbox(constraint: &str) -> Option<&str> {
     let (kind, root) = constraint.split_once(':')?;
     kind.trim().eq_ignore_ascii_case("SANDBOX").then_some(root)
+}
+
+/// Agentic Firewall's own manual puts a `//` comment in the file.
+fn without_comments(text: &str) -> Cow<'_, str> {
+    Regex::new(r#"("(?:[^"\\]|\\.)*")|//[^\n]*"#).map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, "$1"))
 }

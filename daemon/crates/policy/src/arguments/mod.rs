@@ -53,11 +53,15 @@ fn within(step: impl Fn() -> String) -> impl Fn(Box<Finding>) -> Box<Finding> {
 }
 
 fn first_of<'v>(object: &'v Map<String, Value>, keys: &[&str]) -> Option<&'v Value> {
+    // Hashing each key costs more than a look through a few arguments.
+    if object.len() > 16 {
+        return keys.iter().find_map(|key| object.get(*key).filter(|value| !value.is_null()));
+    }
     object.iter().find(|(key, value)| keys.contains(&key.as_str()) && !value.is_null()).map(|(_, value)| value)
 }
 
 const ARGUMENT_LISTS: [&str; 6] = ["args", "arguments", "argv", "params", "flags", "command_args"];
-const FOLDERS: [&str; 9] = [
+const FOLDERS: [&str; 10] = [
     "cwd",
     "workdir",
     "working_directory",
@@ -67,6 +71,7 @@ const FOLDERS: [&str; 9] = [
     "directory",
     "dir",
     "dir_path",
+    "folder",
 ];
 
 impl Walker<'_> {
@@ -78,7 +83,7 @@ impl Walker<'_> {
             let dotted = match parent.dotted {
                 _ if self.overrides.is_empty() => String::new(),
                 "" => name.clone(),
-                parent => format!("{parent}.{name}"),
+                parent => format!("{}.{name}", &parent[..parent.floor_char_boundary(256)]),
             };
             let schema = properties.and_then(|properties| self.follow(properties.get(name)?));
             let chosen = self.overrides.iter().find_map(|kinds| kinds.get(&dotted).or(kinds.get(name)));
@@ -101,6 +106,7 @@ impl Walker<'_> {
                         parent.role
                     }
                     (Role::Other, Role::Path(_)) => Role::Path(Certainty::Maybe),
+                    (Role::Other, _) if name == "name" && cwd.is_some() => Role::Path(Certainty::Maybe),
                     (role, _) => role,
                 },
             };
@@ -152,14 +158,16 @@ impl Walker<'_> {
         }
         for (index, item) in items.iter().enumerate() {
             let name = secret::flag_before(items, index).unwrap_or(place.name);
-            self.value(item, &Place { name, ..each }).map_err(within(|| format!("[{index}]")))?;
+            // Each list in a list of commands is one program's words.
+            let role = if item.is_array() && matches!(each.role, Role::Shell(_)) { Role::Argv } else { each.role };
+            self.value(item, &Place { name, role, ..each }).map_err(within(|| format!("[{index}]")))?;
         }
         Ok(())
     }
 
     /// Whether this is the argument list of a program that a sibling names, and so is checked with that sibling.
     fn is_tail(&self, place: &Place<'_>) -> bool {
-        let programs = ["command", "cmd", "program", "executable", "binary", "bin", "exe"];
+        let programs = ["command", "cmd", "program", "executable", "binary", "bin", "exe", "file"];
         ARGUMENT_LISTS.contains(&place.name) && first_of(place.siblings, &programs).is_some()
     }
 

@@ -58,7 +58,8 @@ impl Traits {
                 "mongo" "mongodb" "graphql" "cypher" "promql" "prometheus" "loki" "elasticsearch" "assistant" "video");
             traits.sql |= word.contains("sql") && word != "nosql"
                 || one_of!(word, "postgres" "pg" "mariadb" "duckdb" "d1" "migration" "clickhouse" "bigquery" "snowflake");
-            traits.queries |= one_of!(word, "query" "queries" "db" "database" "statement" "transaction" "table");
+            traits.queries |= one_of!(word, "query" "queries" "db" "database" "statement" "transaction" "table"
+                "neon" "supabase" "turso" "planetscale" "cockroach");
             traits.searches |= one_of!(word, "search" "find" "lookup" "grep" "docs" "documentation" "web" "ask" "man"
                 "help" "retrieve" "recall" "research" "knowledge" "wiki" "tldr" "suggest" "translate");
             traits.files |= one_of!(word, "file" "files" "dir" "directory" "folder" "fs" "filesystem" "path");
@@ -94,6 +95,7 @@ impl Traits {
                 () if self.queries || self.runs || self.sql || last != "query" && last != "q" => Role::Sql(Maybe),
                 () if siblings
                     .keys()
+                    .take(32)
                     .any(|key| one_of!(Words::new(key).iter().next().unwrap_or(""), "database" "db")) =>
                 {
                     Role::Sql(Maybe)
@@ -128,6 +130,9 @@ impl Traits {
             };
         }
         if (self.shell || self.runs) && one_of!(last, "program" "executable" "binary" "bin" "exe" "args" "arguments") {
+            return Role::Argv;
+        }
+        if self.runs && name.as_str() == "file" && siblings.get("args").is_some_and(Value::is_array) {
             return Role::Argv;
         }
         if one_of!(name.as_str(), "bash" "sh" "shell" "run") {

@@ -72,9 +72,12 @@ pub(crate) fn check(
     let local = guard.call.origin == Origin::Upstream && (certainty == Certainty::Sure || url.is_some());
     let path = url.as_deref().unwrap_or(text);
     let words = Words::new(name);
-    let is_content = path.len() > MAX_PATH || path.trim().contains('\n');
+    let is_long = |path: &str| path.len() > MAX_PATH || path.trim().contains('\n');
+    let is_content = is_long(path) && is_long(&normalize(path));
+    let is_prose = !local && path.trim().contains([' ', '@']) && !is_written_as_path(path);
     let is_url = path.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|b| b.is_ascii_alphanumeric()));
     if path.is_empty()
+        || is_prose
         || is_content && url.is_none() && !(local && words.last().contains("path"))
         || is_url && !path.contains("..")
     {
@@ -86,6 +89,10 @@ pub(crate) fn check(
     let is_source = words.iter().any(|word| one_of!(word, "source" "sources" "src" "from" "input" "template"));
     let checker = Names { guard, traits };
     checker.spellings(path)?;
+    if url.is_some() && text.len() <= MAX_PATH {
+        // A server that only cuts the scheme off reads `#` and `?` as part of the path.
+        checker.spellings(&text.trim()["file:".len()..])?;
+    }
     if let Some(folder) = folder.filter(|folder| *folder != text && !path.starts_with(['/', '~'])) {
         checker.spellings(&format!("{}/{path}", &folder[..folder.floor_char_boundary(MAX_PATH)]))?;
     }

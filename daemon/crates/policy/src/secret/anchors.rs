@@ -10,7 +10,7 @@ use super::vendors::{VENDORS, Vendor};
 #[derive(Clone, Copy)]
 pub(super) enum Anchor {
     Vendor(usize, &'static Vendor),
-    /// A word that a secret's name may hold. The only kind that matches in any letter case.
+    /// A word that a secret's name may hold. The only kind that also matches in capitals.
     Name,
     /// A secret's name in another script.
     ForeignName,
@@ -31,7 +31,7 @@ pub(super) enum Anchor {
 const OTHERS: [(Anchor, &[&str]); 14] = [
     (
         Anchor::Name,
-        &["pass", "pwd", "secret", "token", "key", "auth", "cred", "bearer", "cookie", "psk", "sig=", "identified"],
+        &["pass", "pwd", "secret", "token", "key", "auth", "cred", "bearer", "cookie", "psk", "sig", "identified"],
     ),
     (Anchor::ForeignName, &["ароль", "окен", "密码", "密钥", "令牌", "パスワード"]),
     (Anchor::Url, &["://", ":\\/\\/"]),
@@ -48,21 +48,32 @@ const OTHERS: [(Anchor, &[&str]); 14] = [
     (Anchor::Program("-P"), &["mosquitto_", "ipmitool", "sqlcmd"]),
 ];
 
-const SLOTS: usize = 1 << 15;
+const SLOTS: usize = 1 << 16;
+const BLOCK: usize = 16;
+
+struct Literal {
+    bytes: &'static [u8],
+    /// Where the three bytes that are looked for start.
+    offset: usize,
+    anchor: Anchor,
+}
 
 struct Table {
     /// For each hash, an index into `groups`; 0 is the empty group.
     slots: Box<[u8; SLOTS]>,
-    groups: Vec<Vec<(&'static str, Anchor)>>,
+    groups: Vec<Vec<Literal>>,
 }
 
-/// Hashes the low three bytes, ignoring letter case.
+/// Hashes the low three bytes.
 fn slot(bytes: u32) -> usize {
-    ((bytes | 0x20_20_20).wrapping_mul(0x9E37_7900) >> 17) as usize
+    (bytes.wrapping_mul(0x9E37_7900) >> 16) as usize
 }
 
-fn slot_at(text: &[u8]) -> Option<usize> {
-    text.first_chunk().map(|&[a, b, c]| slot(u32::from_le_bytes([a, b, c, 0])))
+/// Where a literal's three rarest bytes start, going by English and source code.
+fn rarest(literal: &[u8]) -> usize {
+    let common = b" etaoinsr_lcdhupm.fgbywv/k-:";
+    let rarity = |byte: &u8| common.iter().position(|known| known == byte).unwrap_or(common.len());
+    (0..literal.len() - 2).max_by_key(|&at| literal[at..at + 3].iter().map(rarity).sum::<usize>()).unwrap_or_default()
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
@@ -71,53 +82,58 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         vendor.prefixes.split(' ').map(move |prefix| (prefix, Anchor::Vendor(index, vendor)))
     });
     let others = OTHERS.iter().flat_map(|(anchor, literals)| literals.iter().map(|literal| (*literal, *anchor)));
-    for (literal, anchor) in vendors.chain(others) {
-        let Some(slot) = slot_at(literal.as_bytes()) else { continue };
-        if table.slots[slot] == 0 {
-            // Past 255 groups the last one is shared, which is slower and still right.
-            if table.groups.len() <= usize::from(u8::MAX) {
-                table.groups.push(Vec::new());
+    for (literal, anchor) in others.chain(vendors) {
+        let (bytes, offset) = (literal.as_bytes(), rarest(literal.as_bytes()));
+        let gram = u32::from_le_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], 0]);
+        // Lower case, Capitalised and UPPER CASE.
+        let cases: &[u32] = if matches!(anchor, Anchor::Name) { &[0, 0x20, 0x20_20_20] } else { &[0] };
+        for case in cases {
+            let group = &mut table.slots[slot(gram ^ case)];
+            if *group == 0 {
+                // Past 255 groups the last one is shared, which is slower and still right.
+                *group = u8::try_from(table.groups.len()).unwrap_or(u8::MAX);
+                table.groups.resize_with(usize::from(*group) + 1, Vec::new);
             }
-            table.slots[slot] = u8::try_from(table.groups.len() - 1).unwrap_or(u8::MAX);
+            table.groups[usize::from(*group)].push(Literal { bytes, offset, anchor });
         }
-        table.groups[usize::from(table.slots[slot])].push((literal, anchor));
     }
     table
 });
 
-/// Calls `found` with each anchor's start and end, in order. It answers with the place to go on from.
+impl Table {
+    /// The group of each place in a block, a byte each.
+    fn groups_in(&self, block: &[u8; BLOCK + 3]) -> u128 {
+        let half = |from: usize| {
+            let gram = |at: usize| u32::from_le_bytes([block[at], block[at + 1], block[at + 2], block[at + 3]]);
+            (0..8).fold(0, |groups, at| groups | u64::from(self.slots[slot(gram(from + at))]) << (8 * at))
+        };
+        u128::from(half(0)) | u128::from(half(8)) << 64
+    }
+}
+
+/// Calls `found` with each anchor's start and end. It answers with the place to go on from.
 pub(super) fn each(text: &[u8], mut found: impl FnMut(Anchor, usize, usize) -> usize) {
-    let Table { slots, groups } = &*TABLE;
-    let mut at = 0;
-    loop {
-        while let Some(block) = text.get(at..).and_then(<[u8]>::first_chunk::<11>) {
-            let group =
-                |i: usize| slots[slot(u32::from_le_bytes([block[i], block[i + 1], block[i + 2], block[i + 3]]))];
-            if group(0) | group(1) | group(2) | group(3) | group(4) | group(5) | group(6) | group(7) != 0 {
-                break;
-            }
-            at += 8;
-        }
-        let mut next = at + 8;
-        for start in at..next {
-            let rest = text.get(start..).unwrap_or_default();
-            let Some(slot) = slot_at(rest) else { return };
-            if slots[slot] == 0 {
-                continue;
-            }
-            for &(literal, anchor) in &groups[usize::from(slots[slot])] {
-                let Some(here) = rest.get(..literal.len()) else { continue };
-                let literal = literal.as_bytes();
-                if here.last().map(|byte| byte | 0x20) == literal.last().map(|byte| byte | 0x20)
-                    && if matches!(anchor, Anchor::Name) { here.eq_ignore_ascii_case(literal) } else { here == literal }
+    let table = &*TABLE;
+    let (mut at, mut floor) = (0, 0);
+    while at + 3 <= text.len() {
+        let mut padded = [0; BLOCK + 3];
+        let mut groups = table.groups_in(text[at..].first_chunk().unwrap_or_else(|| {
+            padded[..text.len() - at].copy_from_slice(&text[at..]);
+            &padded
+        }));
+        while groups != 0 {
+            let place = groups.trailing_zeros() as usize / 8;
+            for Literal { bytes, offset, anchor } in &table.groups[usize::from(groups.to_le_bytes()[place])] {
+                let Some(start) = (at + place).checked_sub(*offset).filter(|start| *start >= floor) else { continue };
+                let Some(here) = text.get(start..start + bytes.len()) else { continue };
+                if here.iter().zip(*bytes).all(|(a, b)| a | 0x20 == b | 0x20)
+                    && (matches!(anchor, Anchor::Name) || here == *bytes)
                 {
-                    next = next.max(found(anchor, start, start + literal.len()));
+                    floor = floor.max(found(*anchor, start, start + bytes.len()));
                 }
             }
-            if next > at + 8 {
-                break;
-            }
+            groups &= !(0xff << (8 * place));
         }
-        at = next;
+        at = floor.max(at + BLOCK);
     }
 }

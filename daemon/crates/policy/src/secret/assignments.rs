@@ -68,7 +68,11 @@ fn tie(text: &[u8], name: Range<usize>) -> Option<(Tie, usize)> {
         [b',', ..] if closed > name.end && text.get(skip_blanks(text, at + 1)).copied().is_some_and(is_quote) => {
             (if text[name.start] == b'-' { Tie::Plain } else { Tie::Loose }, 1)
         }
-        [b'(', b'"' | b'\'', ..] => (Tie::Loose, 1),
+        [b'(', b'"' | b'\'', ..]
+            if text[name.start..].starts_with(b"set") || text[name.start..].starts_with(b"with") =>
+        {
+            (Tie::Loose, 1)
+        }
         [b'i', b's', b' ' | b':', ..] if at > closed => (Tie::Loose, 3),
         [b'B' | b'b', b'Y' | b'y', b' ', ..] if at > closed => (Tie::Loose, 3),
         [b'-', ..] => return None,
@@ -122,9 +126,9 @@ fn is_generated(value: &[u8], says: Says) -> bool {
         && head.iter().all(u8::is_ascii_graphic)
         && is_random(value)
         && !refers.iter().any(|start| value.starts_with(start.as_bytes()))
-        // A contract's address, on a blockchain.
-        && !(value.len() == 42 && value.starts_with(b"0x"))
-        && ![&b"://"[..], b"${", b"{{", b"...", b"***", b"\\x", b"(?", b"]+", b"]*", b"]{"].into_iter().any(has)
+        // A contract's address on a blockchain, or a number in code.
+        && !(value.starts_with(b"0x") && (value.len() == 42 || value.len() < 24))
+        && ![&b"://"[..], b"${", b"{{", b"...", b"***", b"\\x", b"(?", b"]+", b"]*", b"]{", b"</", b"%s/"].into_iter().any(has)
         && !(value.starts_with(b"/") && head.split(|byte| *byte == b'/').nth(1).is_some_and(is_folder_name))
 }
 
@@ -173,19 +177,33 @@ pub(super) fn named(text: &[u8], at: usize, mode: Mode, read_to: &mut usize) -> 
     let says = if in_sql { Says::Password } else { names::says(str::from_utf8(&text[wide..end]).ok()?)? };
 
     let before = text[..start].last().copied().unwrap_or(b'\n');
+    // `AWS::ApiKey`, `arn:…:secret:name` and `/etc/passwd: denied` are names of things.
+    let in_longer_name = text[..start].ends_with(b"::")
+        || before == b':' && is("secret") && from == end + 1
+        || before == b'/' && text[end..].starts_with(b": ");
+    let in_prose =
+        tie == Tie::Loose && (says == Says::Perhaps && !is("bearer") || is("pass") || name.ends_with(b"-pass"));
+    if in_longer_name || in_prose {
+        return None;
+    }
     let connection = tie == Tie::Tight && says == Says::Password && in_connection_string(text, start, end);
     let stops: &[u8] = match before {
         b'?' | b'&' => b"&#<>",
         b'<' => b"<",
         _ if connection => b";",
         // The rest of a line in an environment file is all value.
-        _ if tie == Tie::Tight && !name.iter().any(u8::is_ascii_lowercase) => b"",
+        _ if tie == Tie::Tight && before != b',' && !name.iter().any(u8::is_ascii_lowercase) => b"",
         _ if mode == Mode::Strict && says == Says::Password && !is_quote(before) => b"",
         _ => b",;&<}",
     };
     let (mut range, quoted) = value(text, after_scheme(text, from), stops);
     range.start = after_scheme(&text[..range.end], range.start);
-    if is("cookie") || is("set-cookie") {
+    let is_cookies = (is("cookie") || is("set-cookie")) && text[range.clone()].contains(&b'=');
+    // In YAML and INI files a bare value runs to the end of its line.
+    let starts_line = || matches!(text[..run_start(text, start, 32, |byte| byte == b' ')], [] | [.., b'\n']);
+    let is_phrase =
+        mode == Mode::Strict && says == Says::Password && tie == Tie::Plain && name[0] != b'-' && starts_line();
+    if !quoted && (is_cookies || is_phrase && accepts(&text[range.clone()], says, mode)) {
         range.end = range.end.max(run_end(text, range.end, |byte| byte >= b' ' && !is_quote(byte) && byte != b'\\'));
     }
     let found = &text[range.clone()];
@@ -195,10 +213,14 @@ pub(super) fn named(text: &[u8], at: usize, mode: Mode, read_to: &mut usize) -> 
     if found.is_empty() || is("pwd") && found[0] == b'/' && !connection {
         return None;
     }
-    if connection && urls::is_real(b"", found, b"", mode) && !found.contains(&b'(') {
+    if connection
+        && urls::is_real(b"", found, b"", mode)
+        && !found.contains(&b'(')
+        && text.get(range.end) != Some(&b',')
+    {
         return Some(Hit { range, kind: Kind::Connection });
     }
-    let is_code = !quoted && !stops.is_empty() && found.iter().take(256).any(|byte| b"([{".contains(byte));
+    let is_code = !quoted && !stops.is_empty() && is_expression(found);
     let shouts = !name.iter().any(u8::is_ascii_lowercase);
     let accepted = match tie {
         _ if mode == Mode::Strict && (tie != Tie::Loose || in_sql || is("requirepass")) => accepts(found, says, mode),
@@ -213,6 +235,12 @@ pub(super) fn named(text: &[u8], at: usize, mode: Mode, read_to: &mut usize) -> 
     let ascii = range.start..run_end(&text[..range.end], range.start, |byte| byte.is_ascii());
     (ascii.end < range.end && !is_code && accepts(&text[ascii.clone()], says, Mode::Certain))
         .then_some(Hit { range: ascii, kind: Kind::Named })
+}
+
+/// Whether a bare value is a call, an index or a member: a name, then a bracket or an arrow.
+fn is_expression(value: &[u8]) -> bool {
+    let head = &value[..value.len().min(256)];
+    head.iter().any(|byte| b"([{".contains(byte)) || head.windows(2).any(|pair| pair == b"->" || pair == b"::")
 }
 
 /// Whether `password=` is one setting among a database's, as opposed to a function's keyword argument.

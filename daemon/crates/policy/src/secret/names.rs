@@ -30,7 +30,9 @@ pub(super) fn says(name: &str) -> Option<Says> {
     }
     let ends = |endings: &[&str]| endings.iter().any(|ending| last.ends_with(ending));
     match last {
-        "pass" if one_of!(before, "proxy" "fastcgi" "uwsgi" "grpc" "first" "second" "render" "next" "last") => None,
+        "pass" if one_of!(before, "should" "function" "proxy" "fastcgi" "uwsgi" "grpc" "first" "second" "render" "next" "last") => {
+            None
+        }
         "pass" | "pwd" | "psk" | "requirepass" | "masterauth" | "storepass" | "keypass" | "dbpass" | "sshpass" => {
             Some(Says::Password)
         }
@@ -56,7 +58,8 @@ fn is_plain_token(kind: &str) -> bool {
     one_of!(kind, "page" "next" "nextpage" "prev" "previous" "continuation" "continue" "pagination" "paging" "cursor"
         "sync" "delta" "resume" "start" "starting" "end" "progress" "idempotency" "request" "cancellation" "cancel"
         "change" "lock" "scroll" "marker" "csrf" "xsrf" "eos" "bos" "pad" "unk" "sep" "cls" "mask" "stop" "unexpected"
-        "expected" "invalid" "first" "last" "current" "design" "per" "key" "dedup" "deduplication" "consistency")
+        "expected" "invalid" "first" "last" "current" "design" "per" "key" "dedup" "deduplication" "consistency"
+        "client" "update" "action" "task" "unit")
 }
 
 fn is_secret_key(kind: &str) -> bool {

@@ -80,26 +80,46 @@ pub(super) fn is_hex(value: &[u8]) -> bool {
 
 pub(super) fn is_random(value: &[u8]) -> bool {
     let value = &value[..value.len().min(SAMPLE)];
-    // In halves: a capital inside a name is half as odd as a pair that no word has.
-    let (mut odd, mut pairs) = (0, 0);
-    for pair in value.windows(2) {
-        let (a, b) = (pair[0], pair[1]);
-        let separates = |byte| matches!(byte, b'-' | b'_' | b'.' | b'/' | b':' | b'=' | b' ');
-        if separates(a) || separates(b) || a.is_ascii_digit() && b.is_ascii_digit() {
-            continue;
-        }
-        pairs += 2;
-        let letter = |byte: u8| byte.to_ascii_lowercase() - b'a';
-        odd += match () {
-            () if !a.is_ascii() || !b.is_ascii() => 0,
-            () if !a.is_ascii_alphabetic() || !b.is_ascii_alphabetic() => 2,
-            () if a.is_ascii_lowercase() && b.is_ascii_uppercase() => 1,
-            () if FOLLOWERS[usize::from(letter(a))] & 1 << letter(b) == 0 => 2,
-            () => 0,
-        };
+    if value.len() >= 16 && is_hex(value) {
+        return value.iter().any(u8::is_ascii_alphabetic) && !is_made_up(value);
     }
-    let hex = value.len() >= 16 && is_hex(value) && value.iter().any(u8::is_ascii_alphabetic);
-    (hex || pairs >= 10 && odd * 10 >= pairs * 3) && !is_made_up(value)
+    // `odd` and `pairs` count in halves: a capital inside a name is half as odd as a pair that no word has.
+    let (mut odd, mut pairs, mut run, mut in_words) = (0, 0, 1, 0);
+    for pair in value.windows(2) {
+        let oddness = oddness(pair[0], pair[1]);
+        run = if oddness == Some(0) { run + 1 } else { 1 };
+        in_words += if run == 4 { 4 } else { usize::from(run > 4) };
+        (odd, pairs) = oddness.map_or((odd, pairs), |oddness| (odd + oddness, pairs + 2));
+    }
+    // Chance spells a word or two in a short value, but then the rest is all the odder.
+    let is_wordy = in_words * 2 >= value.len() && odd * 5 < pairs * 2;
+    pairs >= 10 && odd * 10 >= pairs * 3 && !is_wordy && !is_snake_case(value) && !is_made_up(value)
+}
+
+fn separates(byte: u8) -> bool {
+    matches!(byte, b'-' | b'_' | b'.' | b'/' | b':' | b'=' | b' ')
+}
+
+fn oddness(a: u8, b: u8) -> Option<usize> {
+    let letter = |byte: u8| byte.to_ascii_lowercase() - b'a';
+    Some(match () {
+        () if separates(a) || separates(b) || a.is_ascii_digit() && b.is_ascii_digit() => return None,
+        () if !a.is_ascii() || !b.is_ascii() => 0,
+        () if !a.is_ascii_alphabetic() || !b.is_ascii_alphabetic() => 2,
+        () if a.is_ascii_lowercase() && b.is_ascii_uppercase() => 1,
+        () if FOLLOWERS[usize::from(letter(a))] & 1 << letter(b) == 0 => 2,
+        () => 0,
+    })
+}
+
+/// A name made of abbreviations, such as `kx-ecdhe-psk`: short parts of unequal length, in one letter case each.
+fn is_snake_case(value: &[u8]) -> bool {
+    let parts = || value.split(|&byte| separates(byte)).filter(|part| !part.is_empty());
+    let is_word = |part: &[u8]| {
+        let letters = &part[..part.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)];
+        part.len() <= 10 && (letters.iter().all(u8::is_ascii_lowercase) || letters.iter().all(u8::is_ascii_uppercase))
+    };
+    parts().all(is_word) && parts().map(<[u8]>::len).min() != parts().map(<[u8]>::len).max()
 }
 
 /// A mask, a variable or a template's slot: never a secret, in any mode.
@@ -130,7 +150,12 @@ pub(super) fn is_stock_password(value: &[u8]) -> bool {
         one_of!(word, "" "password" "passwd" "pass" "pwd" "pw" "p" "secret" "token" "key" "api" "access" "my" "your" "db"
             "the" "here" "user" "username" "some" "mypassword" "mypass" "yourpassword" "mysecretpassword" "changeme"
             "example" "test" "foo" "bar" "baz" "b" "dummy" "redacted" "placeholder" "hidden" "masked" "none" "null"
-            "x" "oauth" "basic" "port")
+            "x" "oauth" "basic" "port" "guest" "opensesame" "xyzzy" "tiger" "word")
     };
-    value.split(['_', '-']).all(stock)
+    let value = value.replace("%20", " ");
+    let words = || value.trim_end_matches('.').split(['_', '-', ' ', '/']);
+    // `runner-password` describes a password.
+    let describes = words().all(|word| word.bytes().all(|byte| byte.is_ascii_lowercase()))
+        && words().next_back().is_some_and(|last| one_of!(last, "password" "pass" "pw"));
+    describes || words().all(stock)
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::packed::{Config, MatchKind, Searcher};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -34,7 +34,7 @@ pub fn credentials_in(name: &str, value: &str) -> Vec<String> {
 /// Takes secrets out of text and JSON. Redacting twice changes nothing more.
 #[derive(Clone, Default)]
 pub struct Redactor {
-    known: Option<AhoCorasick>,
+    known: Vec<Searcher>,
 }
 
 impl fmt::Debug for Redactor {
@@ -65,9 +65,15 @@ impl Redactor {
             known.into_iter().filter(usable).flat_map(|value| spellings(value.as_ref().trim())).collect();
         patterns.sort_unstable();
         patterns.dedup();
-        // Building fails only past two thousand million states.
-        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&patterns).ok();
-        Self { known: if patterns.is_empty() { None } else { build() } }
+        // Left to choose, the library may stop at every `a`. Its SIMD search takes 64 patterns, and not every processor.
+        let build = |patterns: &[String], plain: bool| {
+            let mut config = Config::new();
+            config.match_kind(MatchKind::LeftmostLongest).heuristic_pattern_limits(false).only_rabin_karp(plain);
+            config.builder().extend(patterns).build()
+        };
+        Self {
+            known: patterns.chunks(64).filter_map(|some| build(some, false).or_else(|| build(some, true))).collect(),
+        }
     }
 
     /// For upstreams' replies.
@@ -92,7 +98,7 @@ impl Redactor {
 
     fn replace(&self, name: &str, text: &str, mode: Mode) -> Option<(String, usize)> {
         let mut hits = scan::find(name, text, mode);
-        if let Some(known) = &self.known {
+        for known in self.known.iter().filter(|_| text.len() >= SHORTEST_KNOWN) {
             let in_word = |at: usize| text.as_bytes().get(at).is_some_and(u8::is_ascii_alphanumeric);
             let stands = |found: &aho_corasick::Match| {
                 found.len() >= DISTINCTIVE || scan::starts_word(text.as_bytes(), found.start()) && !in_word(found.end())
@@ -157,7 +163,7 @@ impl Redactor {
         let is_media = object.keys().any(|key| key == "data" || key == "blob") && is_media();
         let (mut count, mut secret_keys) = (0, false);
         for (key, item) in object.iter_mut() {
-            secret_keys |= self.replace("", key, Mode::Certain).is_some();
+            secret_keys |= key.len() >= DISTINCTIVE && self.replace("", key, Mode::Certain).is_some();
             count += match item {
                 Value::String(text) if is_media && (key == "data" || key == "blob") && is_base64(text) => {
                     self.encoded(text, mode)

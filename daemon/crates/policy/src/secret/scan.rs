@@ -73,7 +73,7 @@ pub(super) fn find(name: &str, text: &str, mode: Mode) -> Vec<Hit> {
             scan.hits.push(hit);
             next
         }
-        None => start,
+        None => 0,
     });
     if !name.is_empty() && (mode == Mode::Strict || assignments::may_be_random(text)) {
         let whole = names::says(name).and_then(|says| assignments::whole_value(text, says, mode));
@@ -139,7 +139,8 @@ impl Scan<'_> {
             && (matches!(text[..start], [.., b'+'])
                 || matches!(text[last..], [b'+', ..] | [b'=', b'=' | b'"', ..])
                 || matches!((&text[..start], &text[last..]), ([.., b'/'], [b'/' | b'\r' | b'\n', next, ..]) if next.is_ascii_alphanumeric()));
-        if !by_chance && !text.get(run).is_some_and(u8::is_ascii_alphanumeric) && vendor.accepts(tail) {
+        let is_digest = text[..start].ends_with(b"sha256=");
+        if !by_chance && !is_digest && !text.get(run).is_some_and(u8::is_ascii_alphanumeric) && vendor.accepts(tail) {
             return Some(first..last);
         }
         if tail.len() > 16 {

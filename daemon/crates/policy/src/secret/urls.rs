@@ -5,6 +5,8 @@ use std::ops::Range;
 use super::randomness::{is_random, is_slot, is_stock_password};
 use super::scan::{Mode, run_end, run_start};
 
+use crate::paths::percent_decode;
+
 const LONGEST: usize = 512;
 
 fn ends_url(byte: u8) -> bool {
@@ -62,5 +64,9 @@ pub(super) fn is_real(user: &[u8], password: &[u8], host: &[u8], mode: Mode) -> 
         String::from_utf8_lossy(host.split(|byte| *byte == b':').next().unwrap_or_default()).to_ascii_lowercase();
     let in_a_manual =
         host.split('.').any(|label| matches!(label, "example" | "host" | "hostname" | "invalid" | "test" | "foo"));
-    password.len() >= 10 && is_random(password) || !(in_a_manual || user == password || password.len() < 4)
+    let password = percent_decode(&String::from_utf8_lossy(password)).into_owned();
+    let is_sample = matches!(user, b"user" | b"username") && password.to_ascii_lowercase().contains("ssw");
+    !is_sample
+        && (password.len() >= 10 && is_random(password.as_bytes())
+            || !(in_a_manual || user == password.as_bytes() || password.chars().count() < 4))
 }

@@ -4,12 +4,20 @@ use std::rc::Rc;
 
 use super::Shell;
 use super::syntax::{self, Command, Link, Part, Pipeline, Redirect, Stage, TOO_BIG, TOO_DEEP, Word};
-use super::text::{BREAK, UNKNOWN, base_name};
-use crate::catalog::{FORK_BOMB, SHELL_UNPARSED};
+use super::text::{BREAK, FETCHED, UNKNOWN, base_name, is_known};
+use crate::catalog::{DYNAMIC_PROGRAM, FORK_BOMB, SHELL_UNPARSED};
 use crate::guard::Checked;
 use crate::words::one_of;
 
 const COMMAND_COST: usize = 128;
+
+/// A function that is being followed.
+pub(super) struct OpenCall {
+    body: Rc<Stage>,
+    given: Option<String>,
+    /// How many pipes and background jobs were open when it began.
+    forks: usize,
+}
 
 /// The start of `name=value` or `name+=value`: the name, and whether the value is appended.
 fn assignment(word: &Word) -> Option<(&str, bool)> {
@@ -197,7 +205,7 @@ impl Shell<'_> {
             Command::Function(name, body) => {
                 self.functions.insert(name.clone(), body.clone());
                 // A shell that stays open may call it later.
-                self.tentatively(|shell| shell.call(name, body, None, ""))?;
+                self.tentatively(|shell| shell.call(body, None, ""))?;
             }
         }
         Ok(output)
@@ -211,25 +219,44 @@ impl Shell<'_> {
         let was = std::mem::replace(&mut self.exporting, name == "export" || name == "env" && rest.len() > 2);
         self.exporting |= was;
         let mut arguments = Vec::with_capacity(rest.len());
-        for word in rest {
+        for (index, word) in rest.iter().enumerate() {
             self.note_piped(word, stdin);
-            if declares && assignment(word).is_some() { self.assign(word)? } else { self.fields(word, &mut arguments)? }
+            let known = arguments.len();
+            if declares && assignment(word).is_some() {
+                self.assign(word)?;
+            } else {
+                self.fields(word, &mut arguments)?;
+            }
+            // `env $(cat .env) program`
+            let lists_settings = name == "env" && matches!(word[..], [Part::Output { quoted: false, .. }]);
+            if lists_settings
+                && index + 1 < rest.len()
+                && arguments[known..].iter().all(|field| !is_known(field) && !field.contains(FETCHED))
+            {
+                arguments.truncate(known);
+            }
         }
         self.exporting = was;
         let follow = |shell: &mut Self| {
             settings.iter().try_for_each(|word| shell.assign(word))?;
-            match arguments.first().and_then(|name| Some((name, shell.functions.get(name)?.clone()))) {
-                Some((name, body)) => shell.call(name, &body, Some(&arguments), stdin),
+            match arguments.first().and_then(|name| shell.functions.get(name).cloned()) {
+                Some(body) => shell.call(&body, Some(&arguments), stdin),
                 None => shell.run(&arguments, stdin),
             }
         };
         let lasting = settings.is_empty() || arguments.first().is_none_or(|name| one_of!(&**name, "read" "cd"));
-        let separators = self.variables.get("IFS").cloned();
-        let output = if lasting { follow(self) } else { self.subshell(follow) };
+        let separators = self.variables.get("IFS").filter(|_| name == "read").cloned();
+        let output = if lasting { follow(self) } else { self.subshell(follow) }?;
         if name == "read" && !settings.is_empty() {
             self.set_all("IFS", separators.unwrap_or_default());
         }
-        output
+        // We can work out `$(echo rm)`, but only somebody with something to hide writes it. `$(which x)` is plain.
+        let is_spelled_out = rest.first().is_some_and(|word| matches!(word.last(), Some(Part::Output { .. })))
+            && arguments.first().is_some_and(|program| is_known(program));
+        if is_spelled_out && !self.tentative {
+            self.guard.flag(DYNAMIC_PROGRAM, "")?;
+        }
+        Ok(output)
     }
 
     fn assign(&mut self, word: &Word) -> Checked {
@@ -248,18 +275,21 @@ impl Shell<'_> {
     }
 
     /// `arguments` starts with the function's name; without them, it is only being defined.
-    fn call(&mut self, name: &str, body: &Rc<Stage>, arguments: Option<&[String]>, stdin: &str) -> Checked<String> {
-        if let Some(&(_, forks)) = self.calls.iter().find(|(called, _)| called == name) {
-            // Recursion that takes new arguments, as a walk of folders does, comes to an end.
-            if self.forks > forks && arguments.is_some_and(|arguments| arguments.len() == 1) {
-                self.guard.flag(FORK_BOMB, "")?;
-            }
-            return self.run(arguments.unwrap_or_default(), stdin);
+    fn call(&mut self, body: &Rc<Stage>, arguments: Option<&[String]>, stdin: &str) -> Checked<String> {
+        let given = arguments.map(|arguments| arguments[1..].join(&BREAK.to_string()));
+        let mut open = self.calls.iter().filter(|call| Rc::ptr_eq(&call.body, body));
+        // Recursion on new arguments, as in a walk of folders, comes to an end.
+        let repeats = |call: &OpenCall| call.given == given && given.as_deref().is_some_and(is_known);
+        if open.clone().any(|call| self.forks > call.forks && repeats(call)) {
+            self.guard.flag(FORK_BOMB, "")?;
+        }
+        if open.nth(2).is_some() {
+            return Ok(UNKNOWN.to_string());
         }
         let outer = self.variables.get("@").cloned().unwrap_or_default();
         self.spend(outer.iter().map(String::len).sum())?;
-        self.set_all("@", arguments.map(|arguments| arguments[1..].join(&BREAK.to_string())).into_iter().collect());
-        self.calls.push((name.to_owned(), self.forks));
+        self.set_all("@", given.iter().cloned().collect());
+        self.calls.push(OpenCall { body: body.clone(), given, forks: self.forks });
         let output = self.deeper(|shell| shell.stage(body, stdin))?;
         self.calls.pop();
         self.set_all("@", outer);

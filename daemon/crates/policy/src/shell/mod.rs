@@ -40,8 +40,8 @@ struct Shell<'a> {
     /// The values that assignments replaced, to undo them.
     trail: Vec<(String, Vec<String>)>,
     functions: HashMap<String, Rc<syntax::Stage>>,
-    /// The functions being followed, and how many pipes or background jobs were open when each began.
-    calls: Vec<(String, usize)>,
+    calls: Vec<follow::OpenCall>,
+    /// How many pipes and background jobs are open.
     forks: usize,
     /// What the command has written to files so far.
     files: HashMap<String, String>,
@@ -73,13 +73,13 @@ pub(crate) fn check(guard: &Guard<'_>, text: &str, certainty: Certainty, invocat
         for word in &invocation.arguments {
             let plain = joins && is_operator(word)
                 || word.bytes().all(|b| b.is_ascii_alphanumeric() || b"~$/{}*._-".contains(&b));
-            line = if plain { line + " " + word } else { format!("{line} '{}'", word.replace('\'', "'\\''")) };
+            line = if plain { line + " " + word } else { line + " '" + &word.replace('\'', "'\\''") + "'" };
         }
         line.push('\n');
     }
     let tentative = certainty == Certainty::Maybe;
     let run = |line: &str, tentative| {
-        start(guard, invocation, line.len(), tentative, |shell, stdin| shell.script(&cleared(line), stdin))
+        start(guard, invocation, text.len() + 64, tentative, |shell, stdin| shell.script(&cleared(line), stdin))
     };
     if line.contains("\r\n") {
         // Bash keeps the carriage returns; a server may well strip them.
@@ -91,8 +91,9 @@ pub(crate) fn check(guard: &Guard<'_>, text: &str, certainty: Certainty, invocat
 
 /// Checks a program and its arguments, which no shell will read.
 pub(crate) fn check_argv(guard: &Guard<'_>, words: Vec<String>, invocation: &Invocation<'_>) -> Checked {
+    let size = words.iter().map(|word| word.len() + 16).sum();
     let words: Vec<_> = words.iter().chain(&invocation.arguments).map(|word| cleared(word).into_owned()).collect();
-    start(guard, invocation, words.iter().map(|word| word.len() + 16).sum(), false, |shell, stdin| {
+    start(guard, invocation, size, false, |shell, stdin| {
         // Many servers join the list for a shell after all, and then these mean the home folder.
         let home = |word: &String| {
             ["~", "$HOME", "${HOME}"].iter().find_map(|start| word.strip_prefix(start)).map(str::to_owned)
@@ -115,6 +116,9 @@ fn start(
     follow: impl FnOnce(&mut Shell<'_>, &str) -> Checked<String>,
 ) -> Checked {
     let stdin = cleared(invocation.stdin.unwrap_or_default());
+    // Many commands may share these, and only the first is given fuel for them.
+    let words = invocation.arguments.iter().map(|word| word.len() + 16).sum::<usize>();
+    let shared = stdin.len() + words + invocation.rest_of_line.map_or(0, str::len);
     let mut shell = Shell {
         guard,
         variables: HashMap::new(),
@@ -127,7 +131,7 @@ fn start(
         variant: 0,
         variants: 1,
         depth: 0,
-        fuel: guard.shell_fuel.get().unwrap_or(FUEL) + 8 * (size + stdin.len()),
+        fuel: guard.shell_fuel.get().unwrap_or(FUEL + 8 * shared) + 8 * size,
         tentative,
         evaluating: false,
         exporting: false,
@@ -142,7 +146,7 @@ fn start(
         let in_home = folder.strip_prefix('~').map(|rest| format!("{}/{rest}", shell.home()));
         shell.change_folder(&cleared(in_home.as_deref().unwrap_or(folder)));
     }
-    let result = shell.spend(1).and_then(|()| follow(&mut shell, &stdin));
+    let result = shell.spend(shared).and_then(|()| follow(&mut shell, &stdin));
     guard.shell_fuel.set(Some(shell.fuel));
     match result {
         // Running into a limit ends the walk whether or not the owner has lifted the rule.

@@ -38,7 +38,9 @@ impl Shell<'_> {
     pub(super) fn get(&mut self, name: &str) -> Option<String> {
         if let Some(count) = self.variables.get(name).map(Vec::len).filter(|&count| count > 0) {
             let index = self.choose(count);
-            return self.variables.get(name)?.get(index).cloned();
+            let value = self.variables.get(name)?.get(index)?.clone();
+            self.fuel = self.fuel.saturating_sub(value.len() / 4);
+            return Some(value);
         }
         let home = self.home();
         Some(match name {
@@ -105,7 +107,8 @@ impl Shell<'_> {
         );
         // The next `spend` reports it.
         self.fuel = self.fuel.saturating_sub(path.len());
-        path
+        let beyond_link = path.strip_prefix("/proc/").and_then(|rest| rest.split_once('/')?.1.strip_prefix("root/"));
+        beyond_link.map(|rest| format!("/{rest}")).unwrap_or(path)
     }
 
     pub(super) fn change_folder(&mut self, argument: &str) {

@@ -84,6 +84,13 @@ fn emptied(mut path: &str) -> &str {
     path
 }
 
+fn is_user_name(name: &str) -> bool {
+    let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
+    !name.starts_with(['.', '*'])
+        && name != "lost+found"
+        && !one_of!(ending, "gz" "tgz" "tar" "zip" "txt" "log" "tmp" "img")
+}
+
 fn is_block_device(path: &str) -> bool {
     let Some(name) = path.strip_prefix("/dev/") else { return false };
     let disks = [
@@ -174,9 +181,7 @@ impl Shell<'_> {
         }
         let fits = |root: &&str| {
             let mut written = folder.split('/').skip(1);
-            let is = |part: &str, name: &str| {
-                name == "*" && !part.contains(['.', '*']) && part != "lost+found" || shell_pattern(part, name)
-            };
+            let is = |part: &str, name: &str| name == "*" && is_user_name(part) || shell_pattern(part, name);
             root.split('/').all(|name| written.next().is_some_and(|part| is(part, name))) && written.next().is_none()
         };
         matches!(folder, "" | "/") || folder == self.home() || ROOTS.iter().any(fits)

@@ -1,7 +1,7 @@
 //! `DELETE`, `UPDATE` and `MERGE`: do they reach every row?
 
 use super::Reading;
-use super::conditions::{Scope, Truth};
+use super::conditions::Scope;
 use super::statement::is_at;
 use super::syntax::Token;
 use crate::catalog::{ALWAYS_TRUE, NO_WHERE, PRIVILEGES};
@@ -43,12 +43,11 @@ impl Reading<'_> {
             (false, _, None) if tokens.len() == 2 && tokens[1].name().is_some() => (1, None),
             _ => return Ok(()),
         };
-        let scope = Scope { table: table.and_then(table_name), dialect: self.dialect };
+        let scope = Scope { table: table.and_then(table_name), dialect: self.guard.sql_dialect };
         if is_merge {
             let changes =
                 tokens.windows(3).any(|w| w[0].is("MATCHED") && w[1].is("THEN") && w[2].is_any(&["DELETE", "UPDATE"]));
-            let reaches_all =
-                changes && scope.truth(condition(tokens.get(body + 1..).unwrap_or_default())) == Truth::Always;
+            let reaches_all = changes && scope.picks_all(condition(tokens.get(body + 1..).unwrap_or_default()));
             return if reaches_all { self.guard.flag(ALWAYS_TRUE, "") } else { Ok(()) };
         }
         let is = |token: &Token<'_>, names: [&str; 2]| {
@@ -61,7 +60,7 @@ impl Reading<'_> {
         }
         match position(&tokens[body..], "WHERE").map(|at| condition(&tokens[body + at + 1..])) {
             None | Some([]) => self.guard.flag(NO_WHERE, ""),
-            Some(condition) if scope.truth(condition) == Truth::Always => self.guard.flag(ALWAYS_TRUE, ""),
+            Some(condition) if scope.picks_all(condition) => self.guard.flag(ALWAYS_TRUE, ""),
             Some(_) => Ok(()),
         }
     }

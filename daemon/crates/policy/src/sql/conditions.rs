@@ -3,24 +3,21 @@
 //! Operators are split off by precedence, one flat level of the tree at a time, so a chain of 30,000 `OR`s needs no
 //! more stack than a chain of two.
 
-use std::cmp::Ordering;
 use std::collections::HashMap;
-use std::fmt::Write;
 
 use super::changes::table_name;
-use super::keywords::is_constant_word;
+use super::expressions::{Comparison, bare, constant_truth, depends_on_row, same, spell, split, split_where};
 use super::statement::is_at;
-use super::syntax::{Token, Upper};
+use super::syntax::{Token, Tokens};
 use crate::Dialect;
 use crate::words::one_of;
 
-type Tokens<'t> = [Token<'t>];
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Truth {
-    /// For every row; or for all or none, by a constant that we cannot work out.
+enum Truth {
     Always,
     Never,
+    /// For all rows or for none, by a constant that we cannot work out.
+    AllOrNone,
     Depends,
 }
 
@@ -30,7 +27,7 @@ impl Truth {
     }
 
     fn flipped_if(self, flip: bool) -> Self {
-        if flip && self != Self::Depends { Self::of(self == Self::Never) } else { self }
+        if flip && matches!(self, Self::Always | Self::Never) { Self::of(self == Self::Never) } else { self }
     }
 }
 
@@ -38,40 +35,39 @@ impl Truth {
 pub(super) struct Scope<'a> {
     /// The table that is being changed.
     pub table: Option<&'a str>,
-    pub dialect: Dialect,
-}
-
-/// The parts between `operators`, leaving `CASE … END` and `BETWEEN … AND` whole.
-fn split<'t, 'a>(tokens: &'t Tokens<'a>, operators: &[&str]) -> Vec<&'t Tokens<'a>> {
-    let (mut cases, mut between) = (0_usize, false);
-    let separates = |token: &Token<'_>| {
-        cases = if token.is("CASE") { cases + 1 } else { cases.saturating_sub(usize::from(token.is("END"))) };
-        between |= cases == 0 && token.is("BETWEEN");
-        cases == 0 && !(token.is("AND") && std::mem::take(&mut between)) && token.is_any(operators)
-    };
-    tokens.split(separates).collect()
-}
-
-fn bare<'t, 'a>(mut tokens: &'t Tokens<'a>) -> &'t Tokens<'a> {
-    while let [Token::Group(inner)] = tokens {
-        tokens = inner;
-    }
-    tokens
+    /// The dialect that the owner has configured.
+    pub dialect: Option<Dialect>,
 }
 
 impl Scope<'_> {
-    pub fn truth(self, tokens: &Tokens<'_>) -> Truth {
+    pub fn picks_all(self, condition: &Tokens<'_>) -> bool {
+        matches!(self.truth(condition), Truth::Always | Truth::AllOrNone)
+    }
+
+    /// `||` is MySQL's `OR` and the others' way to join text. With no dialect set, `… || 1` is taken for the former.
+    fn is_or(self, tokens: &Tokens<'_>, at: usize) -> bool {
+        let is_truth = |token: &Token<'_>| matches!(token, Token::Number(_)) || token.is("TRUE");
+        let follows_text = || at > 0 && matches!(tokens[at - 1], Token::Text(_)) && !is_at(tokens, at + 2, &["="]);
+        let reads_as_or = || tokens.get(at + 1).is_some_and(is_truth) && !follows_text();
+        tokens[at].is("OR")
+            || tokens[at].is("||") && self.dialect.map_or_else(reads_as_or, |dialect| dialect == Dialect::Mysql)
+    }
+
+    fn truth(self, tokens: &Tokens<'_>) -> Truth {
         let tokens = bare(tokens);
         if is_at(tokens, 0, &["SELECT"]) {
             return if depends_on_row(tokens) { Truth::Depends } else { self.predicate(&tokens[1..]) };
         }
-        let choices = split(tokens, if self.dialect == Dialect::Mysql { &["OR", "||"] } else { &["OR"] });
+        let choices = split_where(tokens, |at| self.is_or(tokens, at));
         let mut truth = Truth::Never;
         for choice in &choices {
             let parts: Vec<_> = split(choice, &["AND", "&&"]).into_iter().map(|part| self.negated(part)).collect();
             match () {
                 () if parts.contains(&Truth::Never) => {}
-                () if parts.contains(&Truth::Depends) => truth = Truth::Depends,
+                () if parts.contains(&Truth::Depends) => {
+                    truth = if truth == Truth::Never { Truth::Depends } else { truth }
+                }
+                () if parts.contains(&Truth::AllOrNone) => truth = Truth::AllOrNone,
                 () => return Truth::Always,
             }
         }
@@ -80,46 +76,30 @@ impl Scope<'_> {
 
     fn negated(self, tokens: &Tokens<'_>) -> Truth {
         let nots = tokens.iter().take_while(|token| token.is_any(&["NOT", "!"])).count();
-        let rest = &tokens[nots..];
-        let truth = match rest {
+        let truth = match &tokens[nots..] {
             [Token::Group(inner)] => self.truth(inner),
-            [Token::Group(inner), is, tail @ ..]
-                if is.is("IS") && tail.last().is_some_and(|last| last.is_any(&["TRUE", "FALSE"])) =>
-            {
-                self.truth(inner).flipped_if(is_at(tail, 0, &["NOT"]) != is_at(tail, tail.len() - 1, &["FALSE"]))
+            [Token::Group(inner), is, tail @ .., value] if is.is("IS") && value.is_any(&["TRUE", "FALSE"]) => {
+                self.truth(inner).flipped_if(is_at(tail, 0, &["NOT"]) != value.is("FALSE"))
             }
-            _ if !depends_on_row(rest) => {
-                return constant_truth(rest).map_or(Truth::Always, |holds| Truth::of(holds == (nots % 2 == 0)));
-            }
-            _ => self.predicate(rest),
+            rest => self.predicate(rest),
         };
         truth.flipped_if(nots % 2 == 1)
     }
 
     fn predicate(self, tokens: &Tokens<'_>) -> Truth {
         if !depends_on_row(tokens) {
-            return Truth::of(constant_truth(tokens).unwrap_or(true));
-        }
-        if let [exists, Token::Group(query)] = tokens
-            && exists.is("EXISTS")
-        {
-            // With no condition, a subquery cannot speak of the row.
-            return if query.iter().any(|token| token.is_any(&["WHERE", "ON", "HAVING", "USING"])) {
-                Truth::Depends
-            } else {
-                Truth::Always
-            };
+            return constant_truth(tokens).map_or(Truth::AllOrNone, Truth::of);
         }
         if let [function, Token::Group(arguments)] = tokens
             && function.is_any(&["COALESCE", "IFNULL"])
-            && let Some(first) =
-                arguments.split(|token| token.is(",")).next().filter(|first| constant_truth(first) == Some(true))
+            && arguments.split(|token| token.is(",")).next().and_then(constant_truth) == Some(true)
         {
-            return self.predicate(first);
+            return Truth::Always;
         }
         let Some(Comparison { left, operator, negated, right }) = Comparison::new(tokens) else {
             return Truth::Depends;
         };
+        let (left, right) = (self.unqualified(left), self.unqualified(right));
         let always = match (operator.as_str(), bare(right)) {
             ("=" | "<=" | ">=" | "IS" | "LIKE" | "ILIKE", _) if same(left, right) => true,
             ("<" | ">", _) if same(left, right) => return Truth::of(negated),
@@ -137,6 +117,14 @@ impl Scope<'_> {
         if always { Truth::of(!negated) } else { Truth::Depends }
     }
 
+    /// `id` for `t.id`, where `t` is the table that is being changed.
+    fn unqualified<'t, 'a>(self, tokens: &'t Tokens<'a>) -> &'t Tokens<'a> {
+        match tokens {
+            [table, dot, _] if dot.is(".") && table.name().is_some() && table.name() == self.table => &tokens[2..],
+            _ => tokens,
+        }
+    }
+
     /// `id IN (SELECT id FROM the_same_table)`
     fn lists_whole_column(self, column: &Tokens<'_>, query: &Tokens<'_>) -> bool {
         let Some(from) = query.iter().position(|token| token.is("FROM")) else { return false };
@@ -147,42 +135,6 @@ impl Scope<'_> {
         is_plain
             && last_name(column).is_some_and(|name| last_name(&query[..from]) == Some(name))
             && table_name(source).zip(self.table).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
-    }
-}
-
-/// `left operator right`, with `<>`, `NOT IN` and `IS NOT` as their opposites, negated.
-struct Comparison<'t, 'a> {
-    left: &'t Tokens<'a>,
-    operator: String,
-    negated: bool,
-    right: &'t Tokens<'a>,
-}
-
-impl<'t, 'a> Comparison<'t, 'a> {
-    fn new(tokens: &'t Tokens<'a>) -> Option<Self> {
-        let operators = [
-            "=", "==", "<=>", "<>", "!=", "<", ">", "<=", ">=", "IS", "IN", "LIKE", "ILIKE", "GLOB", "REGEXP", "RLIKE",
-            "~", "BETWEEN",
-        ];
-        let at = split(tokens, &operators).first()?.len();
-        let at = tokens.iter().position(|token| token.is("BETWEEN")).map_or(at, |between| between.min(at));
-        let (Token::Word(operator) | Token::Symbol(operator)) = tokens.get(at)? else { return None };
-        let (mut left, mut right) = (&tokens[..at], &tokens[at + 1..]);
-        let mut negated = one_of!(*operator, "<>" "!=");
-        if let [rest @ .., not] = left
-            && not.is("NOT")
-        {
-            (left, negated) = (rest, true);
-        }
-        if tokens[at].is("IS") && is_at(right, 0, &["NOT"]) {
-            (right, negated) = (&right[1..], true);
-        }
-        if is_at(right, 0, &["DISTINCT"]) {
-            (right, negated) = (right.get(2..)?, !negated);
-        }
-        let operator =
-            if one_of!(*operator, "<>" "!=" "==" "<=>") { "=".to_owned() } else { operator.to_ascii_uppercase() };
-        Some(Self { left, operator, negated, right })
     }
 }
 
@@ -220,93 +172,4 @@ fn leave_nothing_out(choices: &[&Tokens<'_>]) -> bool {
         *seen |= if negated { ALL ^ cases } else { cases };
         *seen == ALL
     })
-}
-
-/// Writes an expression in one spelling. False if it is long, or may give another value each time.
-fn spell(tokens: &Tokens<'_>, out: &mut String) -> bool {
-    bare(tokens).iter().all(|token| {
-        let _ = match token {
-            Token::Parameter("?" | "%s") => return false,
-            Token::Word(word) if is_random(word) => return false,
-            Token::Word(name) | Token::Name(name) => write!(out, "{} ", name.to_ascii_lowercase()),
-            Token::Text(text) => write!(out, "{text:?} "),
-            Token::Number(text) | Token::Parameter(text) | Token::Symbol(text) => write!(out, "{text} "),
-            Token::Group(inner) => {
-                out.push('(');
-                return spell(inner, out) && write!(out, ")").is_ok();
-            }
-        };
-        out.len() < 512
-    })
-}
-
-fn same(left: &Tokens<'_>, right: &Tokens<'_>) -> bool {
-    let (mut a, mut b) = (String::new(), String::new());
-    bare(left).len() == bare(right).len() && spell(left, &mut a) && spell(right, &mut b) && a == b
-}
-
-fn is_random(function: &str) -> bool {
-    function.eq_ignore_ascii_case("random") || function.eq_ignore_ascii_case("rand")
-}
-
-/// Whether an expression names a column, a table or a parameter.
-fn depends_on_row(tokens: &Tokens<'_>) -> bool {
-    tokens.iter().enumerate().any(|(at, token)| match token {
-        Token::Word(word) => {
-            // A function's name, a type's, or the prefix of a literal such as `DATE '…'`.
-            let is_label = matches!(tokens.get(at + 1), Some(Token::Group(_) | Token::Text(_)))
-                || at > 0 && tokens[at - 1].is_any(&["::", "AS", "COLLATE"]);
-            is_random(word) || !is_label && !is_constant_word(Upper::new(word).as_str())
-        }
-        Token::Name(_) | Token::Parameter(_) | Token::Symbol("{") => true,
-        Token::Group(inner) => depends_on_row(inner),
-        _ => false,
-    })
-}
-
-enum Constant<'t> {
-    Number(f64),
-    Text(&'t str),
-}
-
-fn constant<'t>(tokens: &'t Tokens<'_>) -> Option<Constant<'t>> {
-    match bare(tokens) {
-        [Token::Number(number)] => number.parse().ok().map(Constant::Number),
-        [Token::Symbol("-"), Token::Number(number)] => number.parse().ok().map(|number: f64| Constant::Number(-number)),
-        [Token::Text(text)] => Some(Constant::Text(text)),
-        [word] if word.is_any(&["TRUE", "FALSE"]) => Some(Constant::Number(f64::from(u8::from(word.is("TRUE"))))),
-        _ => None,
-    }
-}
-
-/// The value of a plain constant condition, such as the `1 = 0` that query builders write for an empty list.
-fn constant_truth(tokens: &Tokens<'_>) -> Option<bool> {
-    let tokens = bare(tokens);
-    if let Some(Constant::Number(number)) = constant(tokens) {
-        return Some(number != 0.0);
-    }
-    let Comparison { left, operator, negated, right } = Comparison::new(tokens)?;
-    let order = |right| match (constant(left)?, constant(right)?) {
-        (Constant::Number(a), Constant::Number(b)) => a.partial_cmp(&b),
-        // MySQL ignores letter case and trailing spaces, and the others do not.
-        (Constant::Text(a), Constant::Text(b)) if a == b || !a.trim_end().eq_ignore_ascii_case(b.trim_end()) => {
-            Some(a.cmp(b))
-        }
-        _ => None,
-    };
-    let holds = match &*operator {
-        "=" => order(right)?.is_eq(),
-        "<" => order(right)?.is_lt(),
-        ">" => order(right)?.is_gt(),
-        "<=" => order(right)?.is_le(),
-        ">=" => order(right)?.is_ge(),
-        "IN" => {
-            bare(right).split(|token| token.is(",")).map(order).collect::<Option<Vec<_>>>()?.contains(&Ordering::Equal)
-        }
-        "IS" if matches!(right, [null] if null.is("NULL")) => {
-            matches!(left, [null] if null.is("NULL")) || constant(left).map(|_| false)?
-        }
-        _ => return None,
-    };
-    Some(holds != negated)
 }

@@ -14,7 +14,7 @@ impl Reading<'_> {
     pub(super) fn quoted_sql(&mut self, tokens: &[Token<'_>]) -> Checked {
         let is_routine = is_at(tokens, 0, &["CREATE"])
             && tokens.iter().take(4).any(|token| token.is_any(&["FUNCTION", "PROCEDURE"]));
-        if is_routine || is_at(tokens, 0, &["DO"]) {
+        if self.dialect == crate::Dialect::Postgres && (is_routine || is_at(tokens, 0, &["DO"])) {
             return self.routine(tokens, is_routine);
         }
         self.built_sql(tokens)
@@ -102,6 +102,7 @@ impl Reading<'_> {
         let fault = self.text(text)?;
         self.quoting -= 1;
         self.procedural = was;
+        // Only PostgreSQL's reading looks into a routine's body, and the others may well find the text clean.
         fault.map_or(Ok(()), |fault| self.guard.flag(SQL_UNPARSED, fault))
     }
 
@@ -112,7 +113,7 @@ impl Reading<'_> {
         while let Some(token) = tokens.next() {
             let piece = match (token, tokens.peek()) {
                 (Token::Text(piece), _) => piece.to_string(),
-                (Token::Symbol(_), _) => continue,
+                (Token::Symbol(_), _) => String::new(),
                 (Token::Group(inner), _) => self.assemble(inner)?,
                 (Token::Word(_), Some(Token::Group(arguments))) => {
                     tokens.next();
@@ -126,9 +127,9 @@ impl Reading<'_> {
                     .and_then(|name| self.variables.get(&name).cloned())
                     .unwrap_or_else(|| GAP.to_owned()),
             };
-            self.fuel = self.fuel.saturating_sub(piece.len());
+            self.fuel = self.fuel.saturating_sub(piece.len().max(1));
             if self.fuel == 0 {
-                return self.guard.flag(SQL_UNPARSED, "it builds too much text to follow").map(|()| String::new());
+                return Err(self.guard.finding(SQL_UNPARSED, "it builds too much text to follow"));
             }
             text.push_str(&piece);
         }

@@ -3,6 +3,7 @@
 mod changes;
 mod conditions;
 mod dynamic;
+mod expressions;
 mod keywords;
 mod read_only;
 mod statement;
@@ -38,14 +39,18 @@ pub(crate) fn check(guard: &Guard<'_>, text: &str, certainty: Certainty) -> Chec
     let all = [Dialect::Postgres, Dialect::Mysql, Dialect::Sqlite];
     let dialects = match &guard.sql_dialect {
         Some(dialect) => std::slice::from_ref(dialect),
-        None if syntax::is_ambiguous(text) || text.contains("||") => &all,
+        None if syntax::is_ambiguous(text) => &all,
         None => &all[..1],
     };
     let mut faults = Vec::new();
     for &dialect in dialects {
         let fuel = MAX_QUOTING * 2 * text.len() + 4096;
         let mut reading = Reading { guard, dialect, quoting: 0, procedural: false, variables: HashMap::new(), fuel };
-        faults.push(reading.text(text)?);
+        match reading.text(text) {
+            // Running into a limit ends the reading whether or not the owner has lifted the rule.
+            Err(finding) if finding.rule == SQL_UNPARSED && guard.flag(SQL_UNPARSED, "").is_ok() => return Ok(()),
+            result => faults.push(result?),
+        }
     }
     // A server refuses what it cannot read, so one clean reading is enough. Our own limits are not the server's.
     let limit = faults.iter().flatten().find(|fault| [TOO_BIG, TOO_DEEP].contains(fault));

@@ -61,7 +61,8 @@ fn changes(tokens: &[Token<'_>]) -> bool {
     tokens.iter().enumerate().any(|(at, token)| match token {
         Token::Group(inner) => changes(inner),
         Token::Word(name) | Token::Name(name) if tokens.get(at + 1).is_some_and(Token::is_group) => {
-            keywords::has_effect(Upper::new(name).as_str())
+            let name = Upper::new(name);
+            keywords::has_effect(name.as_str()) || token.is_any(&["UPDATE", "INTO"])
         }
         Token::Word(word) if !(at > 0 && tokens[at - 1].is_any(&[".", "AS"]) && !is_at(tokens, 0, &["EXPLAIN"])) => {
             one_of!(Upper::new(word).as_str(), "INTO" "UPDATE" "DELETE" "INSERT" "CREATE")

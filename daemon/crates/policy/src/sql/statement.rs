@@ -1,12 +1,10 @@
 //! Finds the statements in a tree, wherever they stand, and judges each.
 
-use super::syntax::{Token, Upper};
+use super::syntax::{Token, Tokens, Upper};
 use super::{Reading, keywords, read_only};
 use crate::catalog::{ALTER_DROP, DROP, PRIVILEGES, READ_ONLY, SERVER_FILES, SQL_UNPARSED, TRUNCATE};
 use crate::guard::Checked;
 use crate::words::one_of;
-
-type Tokens<'t> = [Token<'t>];
 
 pub(super) fn is_at(tokens: &Tokens<'_>, at: usize, words: &[&str]) -> bool {
     tokens.get(at).is_some_and(|token| token.is_any(words))
@@ -27,38 +25,55 @@ pub(super) fn only_explains(tokens: &Tokens<'_>) -> bool {
         && !matches!(tokens.get(1), Some(Token::Group(options)) if switched_on(options))
 }
 
-/// Whether a statement may begin after `before`, which is nothing at the start of a text or of parentheses.
-fn opens_statement(before: Option<&Token<'_>>) -> bool {
-    before.is_none_or(|token| {
-        token.is_group() || token.is_any(&["BEGIN", "THEN", "ELSE", "LOOP", "DO", "ATOMIC", "ROW", "REPEAT", "AS", ":"])
-    })
+fn may_start(word: &str) -> bool {
+    one_of!(word, "TRUNCATE" "DELETE" "UPDATE" "MERGE" "GRANT" "DROP" "CREATE" "ALTER" "COPY" "LOAD" "ATTACH" "VACUUM"
+        "INSTALL" "SET")
+}
+
+/// Whether `word` belongs to the statement so far, as a privilege, an action or a name.
+fn goes_on(statement: &Tokens<'_>, word: &str) -> bool {
+    match Upper::of(statement.first()).as_str() {
+        "GRANT" | "MERGE" | "UPDATE" | "DELETE" => true,
+        "ALTER" => !is_at(statement, 1, &["EVENT"]) && word != "GRANT",
+        _ => false,
+    }
 }
 
 /// Whether the verb at `at` starts a statement, as opposed to `ON DELETE`, `FOR UPDATE` or a column's name.
 fn starts_here(tokens: &Tokens<'_>, at: usize, verb: &str, maybe_comment: bool) -> bool {
     let before = at.checked_sub(1).map(|at| &tokens[at]);
     let next = tokens.get(at + 1);
+    let opens = before.is_none_or(|before| {
+        before.is_group()
+            || before.is_any(&["BEGIN", "THEN", "ELSE", "LOOP", "DO", "ATOMIC", "ROW", "REPEAT", ":"])
+            || before.is("AS") && is_at(tokens, 0, &["PREPARE", "CREATE", "EXPLAIN"])
+    });
     match verb {
         "TRUNCATE" => {
-            opens_statement(before) && next.is_some_and(|next| !next.is_group() && !next.is_any(&["FROM", ",", "="]))
+            // "truncate text with css" is nobody's SQL.
+            let is_prose = !is_at(tokens, at + 1, &["TABLE", "ONLY"])
+                && matches!(tokens.get(at + 2), Some(word @ Token::Word(_)) if !word.is_any(&["RESTART", "CONTINUE", "CASCADE", "RESTRICT", "WAIT", "NOWAIT", "END", "IF"]));
+            opens && !is_prose && next.is_some_and(|next| !next.is_group() && !next.is_any(&["FROM", ",", "="]))
         }
         "DELETE" | "UPDATE" | "MERGE" | "GRANT" | "DROP" | "CREATE" | "ALTER" => {
             let is_clause = |token: &Token<'_>| {
-                token.is_any(&["ON", "FOR", "KEY", "BEFORE", "AFTER", "OF", "OR", ".", ",", "SELECT", "WITH", "SHOW"])
+                token.is_any(&[
+                    "ON", "FOR", "KEY", "BEFORE", "AFTER", "OF", "OR", "AS", ".", ",", "[", "SELECT", "WITH", "SHOW",
+                ])
             };
-            opens_statement(before) || !maybe_comment && !before.is_some_and(is_clause)
+            (opens || !maybe_comment && !before.is_some_and(is_clause))
+                && !is_at(tokens, at + 1, &["ON", "OF", ",", "="])
         }
-        "COPY" | "LOAD" | "ATTACH" | "VACUUM" | "INSTALL" | "SET" => {
-            opens_statement(before) && !before.is_some_and(Token::is_group)
-        }
-        _ => false,
+        _ => opens && !before.is_some_and(Token::is_group),
     }
 }
 
 impl Reading<'_> {
     pub(super) fn statement(&mut self, tokens: &Tokens<'_>) -> Checked {
         if only_explains(tokens) {
-            return Ok(());
+            // SQLite acts on some pragmas as it plans them.
+            let acts = self.guard.sql_read_only && tokens.iter().take(4).any(|token| token.is("PRAGMA"));
+            return if acts { self.guard.flag(READ_ONLY, "") } else { Ok(()) };
         }
         let routine = |token: &Token<'_>| token.is_any(&["FUNCTION", "PROCEDURE", "TRIGGER", "EVENT"]);
         self.procedural |= is_at(tokens, 0, &["CREATE"])
@@ -82,19 +97,14 @@ impl Reading<'_> {
                 Token::Symbol("#") => maybe_comment = true,
                 Token::Symbol("-") => maybe_comment |= is_at(tokens, at + 1, &["-"]),
                 Token::Word(word) | Token::Name(word) => {
-                    let word = Upper::new(word);
-                    self.word(tokens, at, word.as_str())?;
-                    // These list verbs as privileges or actions, or go on with `THEN DELETE`.
-                    let goes_on = start.is_some_and(|start| is_at(tokens, start, &["GRANT", "MERGE"]))
-                        || start.is_some_and(|start| {
-                            is_at(tokens, start, &["ALTER"])
-                                && !is_at(tokens, start + 1, &["EVENT"])
-                                && word.as_str() != "GRANT"
-                        })
-                        || is_at(tokens, 0, &["REVOKE"]);
+                    let upper = Upper::new(word);
+                    let word = upper.as_str();
+                    self.word(tokens, at, word)?;
                     if matches!(token, Token::Word(_))
-                        && starts_here(tokens, at, word.as_str(), maybe_comment)
-                        && !goes_on
+                        && may_start(word)
+                        && starts_here(tokens, at, word, maybe_comment)
+                        && !start.is_some_and(|start| goes_on(&tokens[start..], word))
+                        && !is_at(tokens, 0, &["REVOKE"])
                         && let Some(start) = start.replace(at)
                     {
                         self.judge(&tokens[start..at])?;

@@ -27,6 +27,8 @@ pub(super) enum Token<'a> {
     Group(Vec<Token<'a>>),
 }
 
+pub(super) type Tokens<'a> = [Token<'a>];
+
 impl<'a> Token<'a> {
     /// Whether this is the keyword or symbol `word`, which is in capitals.
     pub fn is(&self, word: &str) -> bool {
@@ -94,9 +96,17 @@ impl<'a> Statements<'a> {
     }
 
     pub fn next_statement(&mut self) -> Read<Option<Vec<Token<'a>>>> {
-        let (mut tokens, mut outer) = (Vec::new(), Vec::new());
+        let (mut tokens, mut outer) = (Vec::with_capacity(16), Vec::<Vec<Token<'a>>>::new());
         for _ in 0..MAX_TOKENS {
-            match self.token()? {
+            // Where MySQL needs no string, `"id"` is far more likely another dialect's column.
+            let statement = outer.first().unwrap_or(&tokens);
+            let wants_text = || {
+                statement.first().is_some_and(|first: &Token<'_>| first.is_any(&["SET", "PREPARE", "EXECUTE"]))
+                    || tokens
+                        .last()
+                        .is_some_and(|last| last.is_any(&["OUTFILE", "DUMPFILE", "INFILE", "SONAME", "LIKE"]))
+            };
+            match self.token(wants_text)? {
                 None | Some(Token::Symbol(";")) if !outer.is_empty() => return Err(UNBALANCED),
                 None => return Ok(Some(tokens).filter(|tokens| !tokens.is_empty())),
                 Some(Token::Symbol(";")) if tokens.is_empty() => {}
@@ -161,13 +171,16 @@ impl<'a> Statements<'a> {
         Some(at)
     }
 
-    fn token(&mut self) -> Read<Option<Token<'a>>> {
+    fn token(&mut self, wants_text: impl Fn() -> bool) -> Read<Option<Token<'a>>> {
         self.skip_blanks()?;
         let dialect = self.dialect;
         Ok(Some(match (self.rest.as_bytes(), dialect) {
             ([], _) => return Ok(None),
             ([0, ..], _) => return Err("it holds a NUL"),
-            ([b'\'', ..], _) | ([b'"', ..], Mysql) => self.text(dialect == Mysql)?,
+            ([b'\'', ..], _) => self.text(dialect == Mysql)?,
+            ([b'"', ..], Mysql) if wants_text() => self.text(true)?,
+            ([b'"', ..], Mysql) => Token::Name(self.quoted(true)?),
+            ([b'`', ..], Postgres) => return Err("it holds a backtick"),
             ([b'e' | b'E', b'\'', ..], Postgres) => {
                 self.take(1);
                 self.text(true)?

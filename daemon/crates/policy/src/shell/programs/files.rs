@@ -1,7 +1,7 @@
 //! Programs that delete, overwrite, copy, print or send files.
 
 use super::{Printed, Run};
-use crate::catalog::{OWN_FILES, PERMISSIONS_ROOT};
+use crate::catalog::{DOTENV, OWN_FILES, PERMISSIONS_ROOT};
 use crate::guard::Checked;
 use crate::shell::Shell;
 use crate::shell::options::Options;
@@ -17,6 +17,10 @@ impl Shell<'_> {
     pub(super) fn show(&mut self, run: &Run<'_>, skip: bool) -> Printed {
         let options = &run.options;
         let skip = usize::from(skip && options.value("-e --regexp --expression -f --file").is_none());
+        // `yq eval .env file`, `jq --arg name value .env file`
+        let is_filter = |word: &&str| word.starts_with('.') || word.contains(['[', '(', '{', '|', '$']);
+        let filter = options.operands.iter().position(is_filter).filter(|_| skip == 1 && one_of!(run.name, "jq" "yq"));
+        let skip = filter.map_or(skip, |at| at + 1);
         let whole = run.name == "rg" || skip == 1 && options.has("-r -R --recursive");
         let mut contents = Vec::new();
         for file in options
@@ -166,22 +170,25 @@ pub(super) fn copy(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
         let file = remote_path(source).unwrap_or(source);
         let path = shell.path(file);
         // `cp .env .env.bak`: a copy under a name that is guarded too gives nothing away.
-        let stays_guarded = is_local && shell.sensitivity(&target_path, true).is_some();
-        if !stays_guarded || shell.sensitivity(&path, false) == Some(OWN_FILES) {
+        let stays_guarded = shell.sensitivity(&target_path, true).is_some()
+            || target == "." && shell.sensitivity(&path, false) == Some(DOTENV);
+        if !(is_local && stays_guarded) || shell.sensitivity(&path, false) == Some(OWN_FILES) {
             shell.expose(file, true)?;
         }
         let content = shell.content(file);
-        if *name == "mv" && !path.starts_with("/var/log/") || options.has("--remove-source-files") {
+        let rotates_log = path.starts_with("/var/log/") && target_path.starts_with("/var/log/");
+        if *name == "mv" && !rotates_log || options.has("--remove-source-files") {
             shell.delete(source, true)?;
         }
-        if is_local
-            && !(*name == "ln" && target_path.starts_with("/dev/"))
-            && (*name != "ln" || content.is_empty() || content.contains(FETCHED))
-        {
-            // The target is the new file or its folder, and only the running command can tell which.
-            if !target.ends_with('/') && !one_of!(&*target_path, "/var/log" "/run/log") {
-                shell.write(target, &content, false)?;
-            }
+        if !is_local {
+            continue;
+        }
+        // The target is the new file or its folder, and only the running command can tell which.
+        let is_device = target_path.starts_with("/dev/");
+        if !target.ends_with('/') && target_path != "/var/log" && !(is_device && *name == "ln") {
+            shell.write(target, &content, false)?;
+        }
+        if !is_device {
             shell.write(&format!("{target}/{}", base_name(file)), &content, true)?;
         }
     }

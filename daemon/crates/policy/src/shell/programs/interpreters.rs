@@ -118,7 +118,13 @@ impl Shell<'_> {
         let guard = crate::guard::Guard { sql_dialect: Some(dialect), ..*self.guard };
         for text in run.options.values(names).chain(operands.iter().copied()).chain([run.stdin]) {
             self.spend(text.len() * 4)?;
-            sql::check(&guard, &text.replace([UNKNOWN, FETCHED, LOCAL], "x"), Certainty::Maybe)?;
+            // Lines such as `\dt` and `.tables` are the client's own.
+            let (own, lines): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with(['\\', '.']));
+            for line in own {
+                let escape = ["\\! ", ".shell ", ".system "].iter().find_map(|start| line.strip_prefix(start));
+                escape.map(|code| self.subshell(|shell| shell.code(code, ""))).transpose()?;
+            }
+            sql::check(&guard, &lines.join("\n").replace([UNKNOWN, FETCHED, LOCAL], "x"), Certainty::Maybe)?;
         }
         Ok(None)
     }

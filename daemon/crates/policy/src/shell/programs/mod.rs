@@ -129,15 +129,6 @@ impl Shell<'_> {
     fn wrap(&mut self, run: &Run<'_>) -> Printed {
         let is_setting =
             |word: &&String| word.split_once('=').is_some_and(|(name, _)| !name.contains('/')) || *word == "-";
-        // `env $(cat .env) program`
-        let is_setting = |word: &&String| {
-            is_setting(word)
-                || run.name == "env"
-                    && run.options.rest.len() > 1
-                    && !is_known(word)
-                    && word.len() == 1
-                    && Some(*word) != run.options.rest.last()
-        };
         let (settings, words) = run.options.rest.split_at(run.options.rest.iter().take_while(is_setting).count());
         let folder = match run.name {
             "env" => run.options.value("-C --chdir"),

@@ -104,8 +104,8 @@ const CONTAINER_VALUED: &str = "-e --env --env-file -u --user -w --workdir -v --
     --mount --entrypoint -l --label -m --memory --cpus --platform --restart --device --cap-add --cap-drop --add-host -h \
     --hostname --gpus --pid --ipc --security-opt --tmpfs --pull --index --log-driver --log-opt --volumes-from --dns";
 pub(super) const SSH_VALUED: &str = "-i -p -l -o -F -J -L -R -D -b -c -E -e -m -O -Q -S -W -w -B -I";
-const GREP_VALUED: &str =
-    "-e --regexp -f --file -m --max-count -A -B -C -d -g --glob --include --exclude --exclude-dir -t --type";
+const GREP_VALUED: &str = "-e --regexp -f --file -m --max-count -A -B -C -d -g --glob --include --exclude --exclude-dir -t --type \
+    --context --after-context --before-context --max-depth --type-not --replace --ignore-file";
 const CURL_VALUED: &str = "-d --data --data-binary --data-ascii --data-raw --data-urlencode --json -F --form -T --upload-file \
     -o --output --output-dir -H --header -X --request -u --user -A -e -b -c -m -w -x -K -E --cert --key --cacert --url";
 const COPY_VALUED: &str = "-t --target-directory -S --suffix -m --mode -o --owner -g --group";
@@ -202,7 +202,7 @@ pub(super) static ROWS: &[Row] = &[
     row("blkdiscard pvcreate pvremove nwipe scrub make-bcache", Format),
     row("wipefs", Format).when("-a --all -o --offset").unless("-n --no-act"),
     row("sgdisk", Format).when("-Z --zap-all -z --zap -o --clear -n --new -d --delete -R --replicate -g").unless("-P --pretend"),
-    row("sfdisk", Format).unless("-l --list -d --dump -J --json -s -F -V --verify -n --no-act -g"),
+    row("sfdisk", Format).unless("-l --list -d --dump -J --json -s -F -V --verify -n --no-act -g --part-type --part-label"),
     row("fdisk gdisk", Other(system::partition_from_input)).unless("-l --list"),
     row("parted", Format).when("mklabel mktable mkpart rm resizepart"),
     row("cryptsetup", Format).when("luksFormat erase luksErase reencrypt"),
