@@ -1,0 +1,144 @@
+//! JSON, with or without comments.
+
+use jsonc_parser::ast;
+use jsonc_parser::common::Ranged;
+use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode};
+use jsonc_parser::errors::ParseError;
+use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions};
+use serde_json::Value;
+
+use super::{ListEdit, misplaced};
+use crate::entry::Object;
+use crate::{Client, Error, Syntax};
+
+const JSONC: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+fn syntax_error(error: ParseError) -> Error {
+    Error::Syntax { line: error.line_display(), problem: error.kind().to_string() }
+}
+
+/// The values, and the line of the first comment if the client reads none.
+pub fn read(text: &str, client: &Client) -> Result<(Object, Option<usize>), Error> {
+    let strict = client.syntax == Syntax::Json;
+    let collect = CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
+    let options = ParseOptions { allow_trailing_commas: !strict, ..JSONC };
+    let parsed = jsonc_parser::parse_to_ast(text, &collect, &options).map_err(syntax_error)?;
+    let comments = parsed.comments.iter().flat_map(|map| map.values()).flat_map(|comments| comments.iter());
+    let comment = comments.map(Ranged::start).min().filter(|_| strict).map(|at| text[..at].split('\n').count());
+    let reader = Reader { text, client };
+    let root = match parsed.value {
+        None => Object::new(),
+        Some(ast::Value::Object(root)) => {
+            for property in &root.properties {
+                let holds_table = matches!(property.value, ast::Value::Object(_) | ast::Value::NullKeyword(_));
+                if let Some(problem) = misplaced(client, property.name.as_str(), holds_table) {
+                    return Err(Error::at(text.as_bytes(), property.name.start(), problem));
+                }
+            }
+            reader.object(root, false)?
+        }
+        Some(other) => {
+            let start = other.start();
+            return Err(Error::at(text.as_bytes(), start, "the file must hold one object, in { and }"));
+        }
+    };
+    Ok((root, comment))
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    client: &'a Client,
+}
+
+impl Reader<'_> {
+    /// Of a key that stands twice, clients read the last. Among servers that hides one, so the owner must choose.
+    fn object(&self, source: ast::Object, in_servers: bool) -> Result<Object, Error> {
+        let mut object = Object::new();
+        for property in source.properties {
+            let (start, key) = (property.name.start(), property.name.into_string());
+            let in_servers = in_servers || key == self.client.key;
+            if in_servers && object.contains_key(&key) {
+                let problem = format!("`{key}` stands here a second time; merge the two, or remove one");
+                return Err(Error::at(self.text.as_bytes(), start, problem));
+            }
+            object.insert(key, self.value(property.value, in_servers)?);
+        }
+        Ok(object)
+    }
+
+    fn value(&self, source: ast::Value, in_servers: bool) -> Result<Value, Error> {
+        Ok(match source {
+            ast::Value::Object(object) => self.object(object, in_servers)?.into(),
+            ast::Value::Array(list) => {
+                list.elements.into_iter().map(|it| self.value(it, in_servers)).collect::<Result<Vec<_>, _>>()?.into()
+            }
+            ast::Value::StringLit(text) => text.value.into(),
+            ast::Value::NumberLit(number) => Value::Number(
+                number.value.parse().map_err(|_| Error::at(self.text.as_bytes(), number.range.start, "bad number"))?,
+            ),
+            ast::Value::BooleanLit(flag) => flag.value.into(),
+            ast::Value::NullKeyword(_) => Value::Null,
+        })
+    }
+}
+
+pub fn edit(text: &str, old: &Object, new: &Object) -> Result<String, Error> {
+    let root = CstRootNode::parse(text, &JSONC).map_err(syntax_error)?;
+    edit_object(&root.object_value_or_set(), old, new);
+    Ok(root.to_string())
+}
+
+fn edit_object(node: &CstObject, old: &Object, new: &Object) {
+    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+        let Some(property) = node.get(key) else {
+            node.append(key, input(value));
+            continue;
+        };
+        match (old.get(key), value, property.object_value(), property.array_value()) {
+            (Some(Value::Object(old)), Value::Object(new), Some(inner), _) => edit_object(&inner, old, new),
+            (Some(Value::Array(old)), Value::Array(new), _, Some(list)) => edit_list(&list, ListEdit::new(old, new)),
+            _ => property.set_value(input(value)),
+        }
+    }
+    old.keys().filter(|key| !new.contains_key(*key)).filter_map(|key| node.get(key)).for_each(|gone| gone.remove());
+}
+
+fn edit_list(node: &CstArray, edit: ListEdit) {
+    node.elements().into_iter().take(edit.remove_first).for_each(CstNode::remove);
+    let elements = node.elements();
+    for (at, value) in edit.replace {
+        if let Some(word) = elements[at].as_string_lit() {
+            word.replace_with(input(value));
+        } else {
+            node.insert(at, input(value));
+            elements[at].clone().remove();
+        }
+    }
+    for (at, value) in edit.insert_first.iter().enumerate() {
+        node.insert(at, input(value));
+    }
+}
+
+fn input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Null => CstInputValue::Null,
+        Value::Bool(flag) => CstInputValue::Bool(*flag),
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::String(text) => CstInputValue::String(text.clone()),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        Value::Object(object) => {
+            CstInputValue::Object(object.iter().map(|(key, it)| (key.clone(), input(it))).collect())
+        }
+    }
+}

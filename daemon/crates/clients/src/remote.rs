@@ -1,0 +1,64 @@
+//! Choosing how a client reaches a daemon on another host.
+
+use url::{Host, Url};
+
+use crate::table::FromEnv;
+use crate::{Client, Error};
+
+/// The address that the owner typed, with the daemon's path if it has none.
+pub fn address(typed: &str) -> Result<String, Error> {
+    let mut url = checked(typed.trim()).map_err(|problem| Error::Usage(format!("--url: {problem}")))?;
+    if url.path() == "/" {
+        url.set_path("/mcp");
+    }
+    Ok(url.into())
+}
+
+/// An address that a token may be sent to, and that may stand on a command line.
+pub(crate) fn checked(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("the address must look like https://nas.lan:8790/mcp")?;
+    let on_loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+        Err("the address has a user or a query, which may be a secret and would show in the list of processes")
+    } else if url.scheme() == "http" && !on_loopback {
+        Err("plain HTTP is used on loopback only, since anybody on the way could read the token; use https")
+    } else {
+        Ok(url)
+    }
+}
+
+/// A token as it was pasted, without the spaces or the `Bearer` around it. `None` if that leaves nothing.
+pub fn token(pasted: &str) -> Result<Option<String>, Error> {
+    let token = pasted.trim_start_matches('\u{feff}').trim();
+    let token = without_scheme(token).unwrap_or(token);
+    if !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte)) {
+        return Err(Error::Usage(
+            "the token has characters that no token has; `hearthgate token create` makes one".into(),
+        ));
+    }
+    Ok(Some(token.to_owned()).filter(|token| !token.is_empty()))
+}
+
+pub(crate) fn without_scheme(header: &str) -> Option<&str> {
+    header.trim().split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|it| it.1.trim())
+}
+
+/// Whether the client's own HTTP entry can carry the token: written out in a private file, or else by reference.
+pub fn is_native(client: &Client, has_token: bool, file_is_private: bool) -> bool {
+    client.http.is_some_and(|http| if has_token { file_is_private } else { http.from_env != FromEnv::Cannot })
+}
+
+/// A certificate's SHA-256 as tools print it, in plain hex.
+pub fn fingerprint(typed: &str) -> Result<String, Error> {
+    let typed = typed.to_lowercase();
+    let digits =
+        typed.rsplit('=').next().unwrap_or_default().trim().trim_start_matches("sha256").replace([':', ' '], "");
+    let is_hash = digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_hash.then_some(digits).ok_or_else(|| Error::Usage("--fingerprint: a SHA-256 is 64 hex digits".into()))
+}
