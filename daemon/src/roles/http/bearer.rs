@@ -1,0 +1,197 @@
+//! The tokens in use, each with its sessions and its own share of everything, so that none can slow another.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::Site;
+use super::connections::Connection;
+use super::line::{Line, Unsent};
+use super::reply::Refusal;
+use crate::gateway::http::protocol::{Answer, Ask, HeaderParams};
+
+/// How long core's word on a token spares a busy client the question. Core itself ends a lapsed token's sessions.
+const ADMITTED_FOR: Duration = Duration::from_millis(50);
+const MAX_TOKEN_BYTES: usize = 256;
+const MAX_CONNECTIONS: usize = 512;
+/// Large bodies that are being read, or that core has yet to take.
+const UPLOAD_BYTES: usize = 64 << 20;
+/// Unknown tokens are looked up this many at a time, and so cost core little.
+const MAX_LOOKUPS: usize = 4;
+const MAX_SPARE_LINES: usize = 64;
+const SPARE_LINE_LASTS: Duration = Duration::from_secs(300);
+const IDLE_SESSION_LASTS: Duration = Duration::from_secs(24 * 3600);
+/// When sessions run out, one that has been idle for this long makes way even for another token.
+const ABANDONED_AFTER: Duration = Duration::from_secs(300);
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Bearers {
+    by_token: Mutex<HashMap<String, Arc<Bearer>>>,
+    lookups: Semaphore,
+}
+
+pub struct Bearer {
+    token: String,
+    admitted: Mutex<(Instant, Arc<HeaderParams>)>,
+    /// Legacy sessions, by their `Mcp-Session-Id`.
+    pub sessions: Mutex<HashMap<String, Arc<Line>>>,
+    /// For modern requests; the one used last is last.
+    spare: Mutex<Vec<Line>>,
+    connections: Arc<Semaphore>,
+    pub uploads: Arc<Semaphore>,
+    unsent: Unsent,
+}
+
+/// A line that serves one modern request. If that is unanswered when this is dropped, it is cancelled.
+pub struct Lease {
+    bearer: Arc<Bearer>,
+    line: Option<Line>,
+}
+
+impl Default for Bearers {
+    fn default() -> Self {
+        Self { by_token: Mutex::default(), lookups: Semaphore::new(MAX_LOOKUPS) }
+    }
+}
+
+/// The bearer of the request's token, if core knows it.
+pub async fn admit(site: &Site, request: &Parts) -> Result<Arc<Bearer>, Refusal> {
+    let mut given = request.headers.get_all(AUTHORIZATION).iter();
+    let given = given.next().filter(|_| given.next().is_none()).and_then(|it| it.to_str().ok()?.split_once(' '));
+    let token = match given {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && token.len() <= MAX_TOKEN_BYTES => {
+            token.trim()
+        }
+        _ => return Err(Refusal::no_token()),
+    };
+    let known = site.bearers.by_token.lock().get(token).cloned();
+    let bearer = match known {
+        Some(bearer) if bearer.admitted.lock().0.elapsed() < ADMITTED_FOR => bearer,
+        Some(_) => site.bearers.ask_core(site, token).await?,
+        None => {
+            let _turn = site.bearers.lookups.acquire().await;
+            site.bearers.ask_core(site, token).await?
+        }
+    };
+    request.extensions.get::<Arc<Connection>>().map_or(Ok(()), |it| it.known_by(&bearer.connections))?;
+    Ok(bearer)
+}
+
+impl Bearers {
+    async fn ask_core(&self, site: &Site, token: &str) -> Result<Arc<Bearer>, Refusal> {
+        let asked = Instant::now();
+        let Answer::Admitted(params) = site.core.call(&Ask::Admit { token: token.into() }).await? else {
+            self.by_token.lock().remove(token);
+            return Err(Refusal::bad_token());
+        };
+        let mut by_token = self.by_token.lock();
+        let bearer = by_token.entry(token.into()).or_insert_with(|| Arc::new(Bearer::new(token)));
+        *bearer.admitted.lock() = (asked, Arc::new(params));
+        Ok(bearer.clone())
+    }
+
+    /// Gives up the idle session that is least likely to be missed, and says whether there was one.
+    fn make_room(&self, for_bearer: &Bearer) -> bool {
+        for_bearer.shed(Duration::ZERO) || self.by_token.lock().values().any(|other| other.shed(ABANDONED_AFTER))
+    }
+
+    pub async fn sweep(&self) {
+        let keeps =
+            |line: &Line, lasts| line.is_open() && line.idle_since().is_none_or(|since| since.elapsed() < lasts);
+        loop {
+            tokio::time::sleep(SWEEP_EVERY).await;
+            self.by_token.lock().retain(|_, bearer| {
+                let (mut sessions, mut spare) = (bearer.sessions.lock(), bearer.spare.lock());
+                sessions.retain(|_, line| keeps(line, IDLE_SESSION_LASTS));
+                spare.retain(|line| keeps(line, SPARE_LINE_LASTS));
+                let is_connected = bearer.connections.available_permits() < MAX_CONNECTIONS;
+                is_connected || Arc::strong_count(bearer) > 1 || !sessions.is_empty() || !spare.is_empty()
+            });
+        }
+    }
+}
+
+impl Bearer {
+    fn new(token: &str) -> Self {
+        Self {
+            token: token.into(),
+            admitted: Mutex::new((Instant::now(), Arc::default())),
+            sessions: Mutex::default(),
+            spare: Mutex::default(),
+            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            uploads: Arc::new(Semaphore::new(UPLOAD_BYTES)),
+            unsent: Unsent::default(),
+        }
+    }
+
+    pub fn token(&self) -> String {
+        self.token.clone()
+    }
+
+    pub fn header_params(&self) -> Arc<HeaderParams> {
+        self.admitted.lock().1.clone()
+    }
+
+    pub async fn open_line(&self, site: &Site) -> Result<Line, Refusal> {
+        loop {
+            match site.core.call_with(&Ask::Session { token: self.token() }, Vec::new()).await? {
+                (Answer::Full(_), _) if site.bearers.make_room(self) => {}
+                (Answer::Full(limit), _) => return Err(Refusal::busy(limit)),
+                (_, mut sockets) => {
+                    let socket = sockets.pop().ok_or_else(Refusal::bad_token)?;
+                    return Ok(Line::new(socket, self.unsent.clone()).map_err(|error| error.to_string())?);
+                }
+            }
+        }
+    }
+
+    pub async fn lease(self: &Arc<Self>, site: &Site) -> Result<Lease, Refusal> {
+        let spare = std::iter::from_fn(|| self.spare.lock().pop()).find(Line::is_open);
+        let line = if let Some(line) = spare { line } else { self.open_line(site).await? };
+        Ok(Lease { bearer: self.clone(), line: Some(line) })
+    }
+
+    /// Another token's session is as unknown as one that never was.
+    pub async fn session(&self, site: &Site, id: &str) -> Result<Arc<Line>, Refusal> {
+        let found = self.sessions.lock().get(id).cloned();
+        if let Some(line) = found.filter(|line| line.is_open()) {
+            return Ok(line);
+        }
+        site.bearers.ask_core(site, &self.token).await?;
+        Err(Refusal::new(
+            axum::http::StatusCode::NOT_FOUND,
+            "there is no such session; send `initialize` for a new one",
+        ))
+    }
+
+    /// Ends a spare line, or else the session that has been idle longest, if for `at_least`.
+    fn shed(&self, at_least: Duration) -> bool {
+        if self.spare.lock().pop().is_some() {
+            return true;
+        }
+        let mut sessions = self.sessions.lock();
+        let idle = sessions.iter().filter_map(|(id, line)| Some((line.idle_since()?, id)));
+        let stalest = idle.min().filter(|(since, _)| since.elapsed() >= at_least).map(|(_, id)| id.clone());
+        stalest.is_some_and(|id| sessions.remove(&id).is_some())
+    }
+}
+
+impl Lease {
+    pub fn line(&self) -> Option<&Line> {
+        self.line.as_ref()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut spare = self.bearer.spare.lock();
+        if spare.len() < MAX_SPARE_LINES {
+            spare.extend(self.line.take_if(|line| line.idle_since().is_some()));
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Taking connections, and bounding what each can cost.
+//!
+//! A connection is a stranger until it shows a credential. Strangers have a short life, and when there are too many
+//! the oldest makes way, so no flood of them keeps a client with a token out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_rustls::TlsAcceptor;
+
+use super::Site;
+use super::reply::Refusal;
+
+pub const HEALTH_PATH: &str = "/healthz";
+const MAX_CONNECTIONS: usize = 4096;
+const MAX_STRANGERS: usize = 512;
+const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
+/// For the request that a stranger has under way when its time is up.
+const GRACE: Duration = Duration::from_secs(2);
+/// Between requests. Longer than clients' pools keep a connection, so that they are the ones to close it.
+const IDLE_PATIENCE: Duration = Duration::from_secs(120);
+/// For a client that takes none of what is sent to it.
+const UNREAD_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_HEADER_BYTES: usize = 32 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
+const OUT_OF_DESCRIPTORS_PAUSE: Duration = Duration::from_millis(100);
+const TLS_HANDSHAKE: u8 = 0x16;
+const SPEAK_TLS: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n\
+                         This port speaks TLS: use https:// in place of http://.\n";
+
+/// By the order of their arrival.
+type Strangers = Mutex<BTreeMap<u64, (IpAddr, AbortHandle)>>;
+
+/// Every request carries its connection.
+pub struct Connection {
+    number: u64,
+    strangers: &'static Strangers,
+    share: OnceLock<OwnedSemaphorePermit>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Connection {
+    /// Counts the connection among those of the credential that it has shown, if that has room.
+    pub fn known_by(&self, share: &Arc<Semaphore>) -> Result<(), Refusal> {
+        if self.share.get().is_none() {
+            let permit = share.clone().try_acquire_owned();
+            let _ = self.share.set(permit.map_err(|_| Refusal::busy("this credential has too many connections"))?);
+            self.strangers.lock().remove(&self.number);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.strangers.lock().remove(&self.number);
+    }
+}
+
+pub async fn accept(site: &'static Site, routes: Router, listener: TcpListener, tls: Option<TlsAcceptor>) {
+    let strangers: &'static Strangers = Box::leak(Box::default());
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    for number in 0.. {
+        let Ok(place) = places.clone().acquire_owned().await else { return };
+        let Ok((socket, peer)) = listener.accept().await else {
+            sleep(OUT_OF_DESCRIPTORS_PAUSE).await;
+            continue;
+        };
+        make_way(strangers);
+        let connection = Connection { number, strangers, share: OnceLock::new(), _place: place };
+        let task = tokio::spawn(attend(site, routes.clone(), socket, tls.clone(), Arc::new(connection)));
+        strangers.lock().insert(number, (peer.ip(), task.abort_handle()));
+    }
+}
+
+/// Ends the oldest stranger from the address that has the most.
+fn make_way(strangers: &Strangers) {
+    let mut strangers = strangers.lock();
+    if strangers.len() < MAX_STRANGERS {
+        return;
+    }
+    let mut by_address = HashMap::new();
+    for (number, (address, _)) in strangers.iter() {
+        by_address.entry(*address).or_insert((0, std::cmp::Reverse(*number))).0 += 1;
+    }
+    let evicted = by_address.into_values().max().and_then(|(_, oldest)| strangers.remove(&oldest.0));
+    drop(strangers);
+    evicted.iter().for_each(|(_, task)| task.abort());
+}
+
+async fn attend(
+    site: &'static Site,
+    routes: Router,
+    mut socket: TcpStream,
+    tls: Option<TlsAcceptor>,
+    connection: Arc<Connection>,
+) {
+    let deadline = Instant::now() + STRANGER_PATIENCE;
+    let _ = socket.set_nodelay(true);
+    let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(UNREAD_PATIENCE));
+    let Some(tls) = tls else { return converse(site, routes, socket, connection, deadline).await };
+    let handshake = async {
+        let mut first = [0; 1];
+        socket.peek(&mut first).await.ok()?;
+        if first == [TLS_HANDSHAKE] {
+            return tls.accept(socket).await.ok();
+        }
+        // Closing with the request unread would reset the connection before the hint arrives.
+        let _ = socket.read(&mut vec![0; MAX_HEADER_BYTES]).await;
+        let _ = socket.write_all(SPEAK_TLS.as_bytes()).await;
+        None
+    };
+    if let Ok(Some(stream)) = timeout_at(deadline, handshake).await {
+        converse(site, routes, stream, connection, deadline).await;
+    }
+}
+
+async fn converse(
+    site: &'static Site,
+    routes: Router,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    connection: Arc<Connection>,
+    deadline: Instant,
+) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(|request: hyper::Request<Incoming>| {
+        let mut request = request.map(Body::new);
+        request.extensions_mut().insert(connection.clone());
+        // A container's health check may come under any name, and learns nothing.
+        let checked = if request.uri().path() == HEALTH_PATH { Ok(()) } else { site.names.check(&request) };
+        let routed = checked.map(|()| routes.call(request));
+        async move {
+            let response = match routed {
+                Ok(response) => response.await?,
+                Err(problem) => Refusal::new(StatusCode::FORBIDDEN, problem).into_response(),
+            };
+            site.responses.count(response.status());
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE);
+    http.max_header_size(MAX_HEADER_BYTES).max_buf_size(BUFFER_BYTES);
+    let mut serving = pin!(http.serve_connection(TokioIo::new(stream), service));
+    if timeout_at(deadline, &mut serving).await.is_ok() {
+        return;
+    }
+    if connection.share.get().is_none() {
+        serving.as_mut().graceful_shutdown();
+        if timeout_at(deadline + GRACE, &mut serving).await.is_ok() || connection.share.get().is_none() {
+            return;
+        }
+    }
+    let _ = serving.await;
+}
