@@ -1,13 +1,14 @@
 //! The ledger role: appends, queries and signs, in its state folder.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use hearthgate_ledger::{LedgerConfig, Request, Response, Service};
 use hearthgate_sandbox::landlock::Grants;
 use hearthgate_sandbox::privileges::Account;
 use hearthgate_sandbox::syscalls::Call;
+use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
 
 use super::{Brief, Ending, Handout, Orders, Prepared};
@@ -46,12 +47,38 @@ pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
     let Setup { state_dir, spool_dir, config } = orders.config()?;
     let mirror = orders.handouts.pop().map(std::fs::File::from);
     let grants = Grants { write: vec![state_dir.clone(), spool_dir.clone()], ..Grants::default() };
+    let awaits_disk = !state_dir.exists() && !has_room(&state_dir);
     Ok(Prepared::new(Some(grants), async move |context| {
-        let service = Arc::new(Service::start(&state_dir, &spool_dir, config, mirror));
+        let service = Service::start(&state_dir, &spool_dir, config, mirror);
         let submitting = service.clone();
-        if context.serve(move |request| submitting.submit(request)).await == Ending::Stopped {
-            service.close().await;
+        tokio::select! {
+            ending = context.serve(move |request| submitting.submit(request)) => {
+                if ending == Ending::Stopped {
+                    service.close().await;
+                }
+            }
+            // Landlock can grant only a folder that exists, so it takes a new process to use the disk.
+            () = room_for(&state_dir), if awaits_disk => {
+                tracing::warn!("the disk can be written again; restarting to make the ledger");
+                service.close().await;
+            }
         }
         Ok(())
     }))
+}
+
+/// Whether the file system that would hold `path` could take a new ledger.
+fn has_room(path: &Path) -> bool {
+    const ENOUGH: u128 = 1 << 20;
+    path.ancestors().find_map(|folder| statvfs(folder).ok()).is_some_and(|disk| {
+        let has_inodes = disk.files() == 0 || disk.files_available() > 0;
+        let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+        !disk.flags().contains(FsFlags::ST_RDONLY) && has_inodes && free >= ENOUGH
+    })
+}
+
+async fn room_for(path: &Path) {
+    while !has_room(path) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }

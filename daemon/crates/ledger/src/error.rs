@@ -23,8 +23,8 @@ pub enum Error {
     /// Another process appended after this one last saw the head.
     #[error("ledger.db: another process appended first")]
     Overtaken,
-    #[error("cannot write the output: {0}")]
-    Output(io::Error),
+    #[error("cannot write the output")]
+    Output(#[source] io::Error),
     /// The request cannot be met, and the text says why.
     #[error("{0}")]
     Refused(String),

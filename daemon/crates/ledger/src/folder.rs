@@ -46,7 +46,7 @@ impl Folder {
         let mode = fs::metadata(&self.0).at(&self.0)?.mode();
         if mode & 0o077 != 0 && mode & STICKY == 0 && fs::read_dir(&self.0).at(&self.0)?.next().is_none() {
             // Its files are private in any case, and the folder may be somebody else's.
-            let _ = fs::set_permissions(&self.0, Permissions::from_mode(mode & 0o700));
+            let _ = File::open(&self.0).and_then(|folder| folder.set_permissions(Permissions::from_mode(mode & 0o700)));
         }
         Ok(())
     }
