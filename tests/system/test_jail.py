@@ -246,3 +246,22 @@ def test_an_interpreter_works_in_the_jail_wherever_it_is_installed(gate, folders
     }[how]
     client = gate.wrap("--read", folders[1], server=command, env=env, cwd=gate.folder)
     assert can(client, "read", folders[1] / "file", "") and not can(client, "read", folders[2] / "file", "")
+
+
+def test_what_an_agent_leaves_in_its_folder_does_not_widen_the_next_jail(gate, folders):
+    shared, _, outside = folders
+    (shared / "node_modules").symlink_to(outside)
+    script = shutil.copy(FIXTURE[1], shared)
+    client = gate.wrap("--write", shared, server=[sys.executable, script])
+    assert not can(client, "read", outside / "file", "")
+
+
+def test_a_commit_in_the_jail_keeps_its_author(gate, folders):
+    shared = folders[0]
+    (gate.folder / ".gitconfig").write_text("[user]\nname = The Owner\nemail = owner@example.org\n")
+    subprocess.run(["git", "init", "-q", shared], check=True)
+    subprocess.run(["git", "-C", shared, "add", "."], check=True)
+    env = {**os.environ, "HOME": str(gate.folder)}
+    client = gate.wrap("--write", shared, server=[tool("servers/bin/mcp-server-git")], env=env)
+    client.call("git_commit", repo_path=str(shared), message="First")
+    assert subprocess.check_output(["git", "-C", shared, "log", "--format=%an %ae"]) == b"The Owner owner@example.org\n"

@@ -166,8 +166,7 @@ impl UpstreamSpec {
 
 /// A bare name is a systemd credential where the unit has one of that name; anything else is a file.
 pub fn credential_path(path: &Path, base: &Path) -> Result<PathBuf, ConfigError> {
-    let credential = std::env::var_os("CREDENTIALS_DIRECTORY").map(|folder| Path::new(&folder).join(path));
-    credential.filter(|credential| credential.exists()).map_or_else(|| places::anchored(path, base), Ok)
+    places::credential(path).map_or_else(|| places::anchored(path, base), Ok)
 }
 
 pub fn is_name_char(c: char) -> bool {

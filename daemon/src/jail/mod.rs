@@ -92,9 +92,10 @@ pub struct Plan {
 impl Plan {
     /// Runs as the upstream's user, before the jail closes.
     pub fn new(spec: UpstreamSpec, search_path: &str, by_flags: bool, landlock_abi: u8) -> anyhow::Result<Self> {
-        let first_folder = spec.base_folder().filter(|root| root.is_dir()).map(Path::to_path_buf);
         let config = &spec.config;
-        let cwd = config.cwd.clone().or(first_folder).or(spec.jail_home.clone()).unwrap_or("/".into());
+        // Not a folder that an agent can write, for a program that loads packages or settings from where it starts.
+        let root = spec.base_folder().filter(|root| root.is_dir() && !runtime::loads_from_working_folder(&config.command));
+        let cwd = config.cwd.as_deref().or(root).or(spec.jail_home.as_deref()).unwrap_or(Path::new("/")).to_path_buf();
         let mut env = config.env.clone();
         let search_path = env.entry("PATH".into()).or_insert(search_path.into()).clone();
         let name = config.command.first().context("there is no command")?;
@@ -103,6 +104,7 @@ impl Plan {
         let mut plan = Self { program, grants: None, words: config.command.clone(), env, cwd, by_flags };
         if let Some(home) = &spec.jail_home {
             check_kernel(&spec, by_flags, landlock_abi)?;
+            plan.keep_git_identity(&config.write);
             plan.furnish(home)?;
             plan.grants = Some(plan.grants_for(&spec, home, &search_path)?);
         }
@@ -115,6 +117,20 @@ impl Plan {
         // Python finds its venv by this name, so a bare one would not do.
         command.arg0(&self.program);
         command
+    }
+
+    /// The private home has no `.gitconfig`, so commits would silently get a made-up author.
+    fn keep_git_identity(&mut self, writable: &[PathBuf]) {
+        let Some(repository) = writable.iter().find(|folder| folder.join(".git").exists()) else { return };
+        let home = self.env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default();
+        for (key, suffix) in [("user.name", "NAME"), ("user.email", "EMAIL")] {
+            let mut git = Command::new("git");
+            let asked = git.envs(&self.env).env("HOME", &home).arg("-C").arg(repository).args(["config", "--get", key]).output();
+            let Some(value) = asked.ok().filter(|asked| asked.status.success()).map(|asked| asked.stdout) else { continue };
+            for role in ["AUTHOR", "COMMITTER"] {
+                self.env.entry(format!("GIT_{role}_{suffix}")).or_insert(String::from_utf8_lossy(&value).trim().into());
+            }
+        }
     }
 
     fn furnish(&mut self, home: &Path) -> anyhow::Result<()> {
@@ -140,6 +156,11 @@ impl Plan {
             folder.metadata().with_context(|| format!("cannot use its folder {}", folder.display()))?;
         }
         let mut grants = runtime::needs(&self.program, self.words.get(1..).unwrap_or_default(), search_path, &self.cwd);
+        // An agent could rename any link in its folders to `node_modules`, and so have its target granted.
+        let writable: Vec<_> = config.write.iter().map(PathBuf::as_path).chain([home]).flat_map(Path::canonicalize).collect();
+        let is_writable = |folder: PathBuf| writable.iter().any(|root| folder.starts_with(root));
+        let is_plantable = |path: &Path| path.is_symlink() && path.parent().and_then(|it| it.canonicalize().ok()).is_some_and(is_writable);
+        [&mut grants.read, &mut grants.execute].into_iter().for_each(|paths| paths.retain(|path| !is_plantable(path)));
         grants.execute.extend(SYSTEM_PROGRAMS.iter().map(PathBuf::from));
         grants.read.extend(SYSTEM_FILES.iter().chain(NETWORK_FILES).map(PathBuf::from));
         let trusted = TRUST_VARIABLES.iter().filter_map(|name| self.env.get(*name)).map(PathBuf::from);

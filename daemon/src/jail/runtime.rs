@@ -40,6 +40,11 @@ pub fn find_program(name: &str, search_path: &str, cwd: &Path) -> Option<PathBuf
     std::env::split_paths(search_path).map(|folder| cwd.join(folder).join(name)).find(runnable)
 }
 
+pub fn loads_from_working_folder(command: &[String]) -> bool {
+    let is_runner = |word: &String| RUNNERS.iter().any(|(runner, _)| *runner == name_of(Path::new(word)));
+    command.iter().any(|word| is_runner(word) || word == "-m" || word == "-c")
+}
+
 pub fn needs(program: &Path, arguments: &[String], search_path: &str, cwd: &Path) -> Grants {
     let mut search = Search { search_path, cwd, seen: BTreeSet::new(), grants: Grants::default() };
     search.program(program);
