@@ -8,7 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 HELLO = b'{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{}}}\n'
-CALL = b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s","arguments":{"text":"call number %d."}}}\n'
+CALL = (
+    b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s","arguments":{"text":"call number %d."}}}\n'
+)
 
 
 @dataclass
@@ -88,4 +90,6 @@ def crowd(
             next_call(caller)
     seconds = time.perf_counter() - begin
     times.sort()
-    return Figures(calls, failed, round(calls / seconds), round(times[calls // 2] * 1e6), round(times[calls * 99 // 100] * 1e6))
+    return Figures(
+        calls, failed, round(calls / seconds), round(times[calls // 2] * 1e6), round(times[calls * 99 // 100] * 1e6)
+    )

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times Hearthgate beside its peers, in one run, and writes the table into docs/performance.md.
 
-    bench/gateway.py              builds the release binaries, installs the peers, measures everything
-    bench/gateway.py --only wrap  prints only the rows whose name holds that word, and writes nothing
+bench/gateway.py              builds the release binaries, installs the peers, measures everything
+bench/gateway.py --only wrap  prints only the rows whose name holds that word, and writes nothing
 """
 
 import argparse
@@ -62,7 +62,9 @@ def running(command: list[str], port: int) -> Iterator["subprocess.Popen[bytes]"
 
 
 def tree(pid: int) -> list[int]:
-    children = [int(it) for listing in Path(f"/proc/{pid}/task").glob("*/children") for it in listing.read_text().split()]
+    children = [
+        int(it) for listing in Path(f"/proc/{pid}/task").glob("*/children") for it in listing.read_text().split()
+    ]
     return [pid, *(it for child in children for it in tree(child))]
 
 
@@ -129,7 +131,9 @@ class Bench:
         self.compare("`run`, read-only, 32 B", run, firewall, "echo", {"text": prose(32)})
         rule = '[[rules]]\ntool = "tool_{0}"\nwhen.text = {{ regex = "^word{0}" }}\nverdict = "block"\n'
         many = self.hearthgate("many", self.upstream(1000) + "".join(map(rule.format, range(1000))), "run")
-        self.compare("`run`, 1,000 rules and 1,000 tools, 32 B", partial(Stdio, many), None, "echo", {"text": prose(32)})
+        self.compare(
+            "`run`, 1,000 rules and 1,000 tools, 32 B", partial(Stdio, many), None, "echo", {"text": prose(32)}
+        )
         self.timed("`run`, until the tools are listed", lambda: ready(Stdio(self.hearthgate("plain", "", "run"))))
         self.timed("`run`, the same with 1,000 rules and 1,000 tools", lambda: ready(Stdio(many)))
         self.timed("`wrap`, until the tools are listed", lambda: ready(wrap()))
@@ -141,13 +145,24 @@ class Bench:
         """Its pid, socket, port and a token."""
         port, path = free_port(), str(self.folder / f"{name}.sock")
         config = f'socket = "{path}"\n{self.upstream()}[agents.bench]\ntools = ["*"]\n[http]\nlisten = "127.0.0.1:{port}"\n{http}'
-        token = subprocess.check_output(self.hearthgate(name, config, "token", "create", "bench"), stderr=subprocess.DEVNULL)
+        token = subprocess.check_output(
+            self.hearthgate(name, config, "token", "create", "bench"), stderr=subprocess.DEVNULL
+        )
         with running(self.hearthgate(name, config, "serve"), port) as process:
             yield process.pid, path, port, token.decode().strip()
 
     def served(self, wrap: Opener) -> None:
         proxy_port = free_port()
-        command = [peer("mcp-proxy"), "--host", "127.0.0.1", "--port", str(proxy_port), "--log-level", "WARNING", self.echo]
+        command = [
+            peer("mcp-proxy"),
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(proxy_port),
+            "--log-level",
+            "WARNING",
+            self.echo,
+        ]
         proxy = ("mcp-proxy", partial(Http, f"http://127.0.0.1:{proxy_port}/mcp"))
         with running(command, proxy_port), self.daemon("daemon") as (pid, path, port, token):
             shim = partial(Stdio, [str(BIN / "hearthgate-shim"), "--socket", path])
@@ -175,14 +190,19 @@ class Bench:
         with self.daemon("tls", f'certificate = "{certificate}"\nkey = "{key}"\n') as (_, _, port, token):
             tls = partial(Http, f"https://127.0.0.1:{port}/mcp", token, certificate)
             for size, count in SIZES.items():
-                self.compare(f"TLS, read-only, {size}", tls, (f"{proxy[0]}, no TLS", proxy[1]), "echo", {"text": prose(count)})
+                self.compare(
+                    f"TLS, read-only, {size}", tls, (f"{proxy[0]}, no TLS", proxy[1]), "echo", {"text": prose(count)}
+                )
 
     def at_rest(self, pid: int, client: Stdio) -> None:
         client.call("overview", {})
         client.close()
         time.sleep(15)
         pids = tree(pid)
-        self.row(f"At rest after an `overview`: PSS of all {len(pids)} processes", f"{total(pids, 'smaps_rollup', 'Pss') / 1e3:.1f} MB")
+        self.row(
+            f"At rest after an `overview`: PSS of all {len(pids)} processes",
+            f"{total(pids, 'smaps_rollup', 'Pss') / 1e3:.1f} MB",
+        )
         before = total(pids, "task/*/status", "voluntary_ctxt_switches")
         time.sleep(30)
         self.row("At rest: wake-ups in 30 s", str(total(pids, "task/*/status", "voluntary_ctxt_switches") - before))
@@ -210,7 +230,14 @@ def main() -> None:
     if not only:
         page = ROOT / "docs/performance.md"
         table = "\n".join(["| Work | Hearthgate | Beside | Times faster |", "|---|---|---|---|", *bench.rows])
-        page.write_text(re.sub(r"(<!-- gateway -->\n).*?(<!-- end -->)", lambda it: f"{it[1]}{table}\n{it[2]}", page.read_text(), flags=re.S))
+        page.write_text(
+            re.sub(
+                r"(<!-- gateway -->\n).*?(<!-- end -->)",
+                lambda it: f"{it[1]}{table}\n{it[2]}",
+                page.read_text(),
+                flags=re.S,
+            )
+        )
 
 
 if __name__ == "__main__":

@@ -94,7 +94,8 @@ impl Plan {
     pub fn new(spec: UpstreamSpec, search_path: &str, by_flags: bool, landlock_abi: u8) -> anyhow::Result<Self> {
         let config = &spec.config;
         // Not a folder that an agent can write, for a program that loads packages or settings from where it starts.
-        let root = spec.base_folder().filter(|root| root.is_dir() && !runtime::loads_from_working_folder(&config.command));
+        let root =
+            spec.base_folder().filter(|root| root.is_dir() && !runtime::loads_from_working_folder(&config.command));
         let cwd = config.cwd.as_deref().or(root).or(spec.jail_home.as_deref()).unwrap_or(Path::new("/")).to_path_buf();
         let mut env = config.env.clone();
         let search_path = env.entry("PATH".into()).or_insert(search_path.into()).clone();
@@ -125,8 +126,16 @@ impl Plan {
         let home = self.env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default();
         for (key, suffix) in [("user.name", "NAME"), ("user.email", "EMAIL")] {
             let mut git = Command::new("git");
-            let asked = git.envs(&self.env).env("HOME", &home).arg("-C").arg(repository).args(["config", "--get", key]).output();
-            let Some(value) = asked.ok().filter(|asked| asked.status.success()).map(|asked| asked.stdout) else { continue };
+            let asked = git
+                .envs(&self.env)
+                .env("HOME", &home)
+                .arg("-C")
+                .arg(repository)
+                .args(["config", "--get", key])
+                .output();
+            let Some(value) = asked.ok().filter(|asked| asked.status.success()).map(|asked| asked.stdout) else {
+                continue;
+            };
             for role in ["AUTHOR", "COMMITTER"] {
                 self.env.entry(format!("GIT_{role}_{suffix}")).or_insert(String::from_utf8_lossy(&value).trim().into());
             }
@@ -157,9 +166,12 @@ impl Plan {
         }
         let mut grants = runtime::needs(&self.program, self.words.get(1..).unwrap_or_default(), search_path, &self.cwd);
         // An agent could rename any link in its folders to `node_modules`, and so have its target granted.
-        let writable: Vec<_> = config.write.iter().map(PathBuf::as_path).chain([home]).flat_map(Path::canonicalize).collect();
+        let writable: Vec<_> =
+            config.write.iter().map(PathBuf::as_path).chain([home]).flat_map(Path::canonicalize).collect();
         let is_writable = |folder: PathBuf| writable.iter().any(|root| folder.starts_with(root));
-        let is_plantable = |path: &Path| path.is_symlink() && path.parent().and_then(|it| it.canonicalize().ok()).is_some_and(is_writable);
+        let is_plantable = |path: &Path| {
+            path.is_symlink() && path.parent().and_then(|it| it.canonicalize().ok()).is_some_and(is_writable)
+        };
         [&mut grants.read, &mut grants.execute].into_iter().for_each(|paths| paths.retain(|path| !is_plantable(path)));
         grants.execute.extend(SYSTEM_PROGRAMS.iter().map(PathBuf::from));
         grants.read.extend(SYSTEM_FILES.iter().chain(NETWORK_FILES).map(PathBuf::from));
