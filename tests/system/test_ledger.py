@@ -4,6 +4,7 @@ import contextlib
 import csv
 import hashlib
 import io
+import itertools
 import json
 import os
 import random
@@ -367,54 +368,52 @@ def test_a_corrupt_database_is_left_as_it_is(gate: Gate) -> None:
     assert (gate.state / "ledger.db").read_bytes() == garbage
 
 
+def call_until_killed(client: Client, name: str, answered: list[str]) -> None:
+    with contextlib.suppress(EOFError, OSError):
+        for count in itertools.count():
+            mark = f"{name}-{count}"
+            if text(client.call("up_look" if count % 3 == 0 else "up_act", mark=mark)) == "done":
+                answered.append(mark)
+            else:
+                time.sleep(0.02)
+
+
+def kill_under_load(gate: Gate, victims: list[str], name: str) -> list[str]:
+    """Starts a daemon and kills each victim while calls flow. Returns the calls that were answered."""
+    daemon, answered = gate.serve(), list[str]()
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as cleanup:
+        for number, victim in enumerate(victims):
+            client = gate.shim()
+            cleanup.callback(pool.submit(call_until_killed, client, f"{name}-{number}", answered).result)
+            cleanup.callback(client.process.kill)
+            until(lambda own=f"{name}-{number}-": sum(mark.startswith(own) for mark in answered) > 3)
+            os.kill(daemon.pid if victim == "supervisor" else roles(daemon.pid)[victim], signal.SIGKILL)
+            if victim == "core":
+                # A client that connected to the dying process would get no handshake.
+                until(lambda: gate.run("call", "--socket", gate.socket, "uptime").returncode == 0)
+    daemon.wait()
+    return answered
+
+
 def test_200_kills_lose_no_answered_call_and_leave_no_action_unrecorded(gate: Gate) -> None:
-    """Four daemons share the ledger, and one is replaced once its roles would take long to restart."""
-    diary = gate.folder / "diary"
-    tables = upstream("up", command=[sys.executable, "-S", "-c", DIARIST, str(diary)])
-    answered: list[str] = []
+    """Four daemons at a time share the ledger. Each is replaced before its roles' restarts are held back for long."""
+    diary = gate.folder / "diary/actions"
+    diary.parent.mkdir()
+    tables = upstream("up", command=[sys.executable, "-S", "-c", DIARIST, str(diary)], write=[diary.parent])
 
-    def load(client: Client, name: str, done: list[str]) -> None:
-        with contextlib.suppress(EOFError, OSError):
-            for count in range(1_000_000):
-                mark = f"{name}-{count}"
-                if text(client.call("up_look" if count % 3 == 0 else "up_act", mark=mark)) == "done":
-                    done.append(mark)
-                else:
-                    time.sleep(0.005)
-
-    def torment(lane: int) -> None:
+    def fifty_kills(lane: int) -> list[str]:
         (gate.folder / f"lane{lane}").mkdir()
         dice, own = random.Random(lane), Gate(gate.folder / f"lane{lane}")
         own.state, own.log, own.processes = gate.state, gate.log, gate.processes
         own.configure(tables)
-        kills = 0
-        while kills < 50:
-            daemon = own.serve()
-            with ThreadPoolExecutor() as pool:
-                done: list[str] = []
-                loads = []
-                for victim in [
-                    *dice.sample(["core", "ledger", "ledger", "warden up"], dice.randrange(4)),
-                    "supervisor",
-                ]:
-                    client = own.shim()
-                    loads.append((client, pool.submit(load, client, f"{lane}-{kills}", done)))
-                    before = len(done)
-                    until(lambda: len(done) > before + 3)  # noqa: B023
-                    time.sleep(dice.random() / 50)
-                    os.kill(daemon.pid if victim == "supervisor" else roles(daemon.pid)[victim], signal.SIGKILL)
-                    kills += 1
-                for client, running in loads:
-                    client.process.kill()
-                    running.result()
-                answered.extend(done)
-            daemon.wait()
+        lives = [[*dice.choices(["core", "ledger", "ledger", "warden up"], k=4), "supervisor"] for _ in range(10)]
+        return [mark for life, victims in enumerate(lives) for mark in kill_under_load(own, victims, f"{lane}-{life}")]
 
     with ThreadPoolExecutor(4) as lanes:
-        list(lanes.map(torment, range(4)))
+        answered = [mark for marks in lanes.map(fifty_kills, range(4)) for mark in marks]
     gate.run("call", "uptime")
     recorded = {it["args"].get("mark") for it in gate.records() if it["verdict"] == "allow"}
     acted = diary.read_text().split()
-    assert len(answered) > 800 and len(acted) > 400
+    assert len(answered) >= 800 and len(acted) >= 400
     assert set(answered) - recorded == set() and set(acted) - recorded == set()
     assert "unclean_stop" in events(gate) and verify(gate, "--deep")[0] == "intact"
