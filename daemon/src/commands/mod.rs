@@ -3,6 +3,7 @@
 mod approvals;
 mod call;
 pub mod check;
+mod console;
 mod doctor;
 mod init;
 mod install;
@@ -10,7 +11,7 @@ mod instance;
 mod ledger;
 mod manual;
 pub mod output;
-mod pins;
+pub mod pins;
 mod status;
 mod token;
 mod ziti;
@@ -77,6 +78,8 @@ enum Command {
     Reload,
     /// Review and accept changed tool definitions
     Pins(pins::Args),
+    /// Print a link that signs a browser in to the console
+    Console(console::Args),
     /// Manage credentials for HTTP
     Token(token::Args),
     /// Add Hearthgate to an MCP client's config
@@ -118,6 +121,7 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => block_on(approvals::pause(args, false, common)),
         Command::Reload => block_on(instance::reload(common)),
         Command::Pins(args) => block_on(pins::run(args, common)),
+        Command::Console(args) => block_on(console::run(args, common)),
         Command::Token(args) => token::run(args, common),
         Command::Install(args) => install::install(args, common),
         Command::Uninstall(args) => install::uninstall(args, common),

@@ -10,7 +10,7 @@ use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
 use super::places::{self, PlaceFlags, Places};
-use super::upstream::UpstreamSpec;
+use super::upstream::{UpstreamSpec, credential_path};
 use super::{Config, ConfigError, Seconds, file};
 use crate::control::pauses::Pauses;
 
@@ -142,12 +142,14 @@ impl Sources {
             upstreams.values_mut().try_for_each(UpstreamSpec::read_env_files)?;
         }
         let mirror = self.wrap.ledger.as_deref().map(places::absolute).transpose()?;
+        let tls_key = config.http.as_ref().and_then(|http| credential_path(http.key.as_ref()?, base).ok());
         let own_files =
-            [Some(&places.config_file), Some(&places.state_dir), self.wrap.policy.as_ref(), mirror.as_ref()];
+            [Some(places.state_dir.with_added_extension("tls")), tls_key, self.wrap.policy.clone(), mirror.clone()];
+        let own_places = [&places.config_file, &places.state_dir, &places.runtime_dir];
         let credentials = upstreams.values().flat_map(|it| it.config.env_files.values().chain(&it.config.token_file));
         let settings = Settings {
             mode: self.mode,
-            protected: spellings(own_files.into_iter().flatten().chain(credentials)),
+            protected: spellings(own_places.into_iter().chain(own_files.iter().flatten()).chain(credentials)),
             ziti: self.ziti(&config, &places)?,
             pauses: Pauses::load(&places),
             owner: Uid::effective().as_raw(),

@@ -37,6 +37,9 @@ pub enum Request {
     PinsChanged,
     TokensChanged,
     Reload,
+    /// Answered by `Console`.
+    ConsoleSignIn,
+    ConsoleSignOut,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +47,8 @@ pub enum Reply {
     Done,
     Status(Box<Status>),
     Holds(Vec<Held>),
+    /// `None` from an instance that serves no console.
+    Console(Option<crate::gateway::http::Invitation>),
 }
 
 impl channel::Request for Request {

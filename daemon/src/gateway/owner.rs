@@ -32,6 +32,8 @@ pub async fn answer(gateway: &'static Gateway, request: Request, by: String) -> 
             futures_util::future::join_all(gateway.upstreams().iter().map(|upstream| upstream.refresh_pins())).await;
         }
         Request::TokensChanged => gateway.front.tokens_changed(),
+        Request::ConsoleSignIn => return gateway.front.invite(gateway).map(Reply::Console),
+        Request::ConsoleSignOut => gateway.front.sign_everybody_out(),
         Request::Reload => drop(ask_supervisor(Ask::Reload).await?),
     }
     Ok(Reply::Done)

@@ -9,6 +9,7 @@ use hearthgate_ledger::{
 };
 use hearthgate_policy::{Decision, Verdict};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::identity::Identity;
@@ -24,11 +25,14 @@ pub struct Recorder {
     ids: CallIds,
     /// The last row went into the chain.
     recording: AtomicBool,
+    /// Calls so far, for the metrics: allowed, held and blocked.
+    pub verdicts: Mutex<[u64; 3]>,
 }
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { link: Link::new(&LEDGER, "").into(), ids: CallIds::default(), recording: AtomicBool::new(false) }
+        let link = Link::new(&LEDGER, "").into();
+        Self { link, ids: CallIds::default(), recording: AtomicBool::new(false), verdicts: Mutex::default() }
     }
 }
 
@@ -133,6 +137,7 @@ impl Recorder {
         durability: Durability,
         may_spool: bool,
     ) -> (Row, impl Future<Output = Result<Recorded, String>> + use<>) {
+        self.verdicts.lock()[decision.verdict as usize] += 1;
         let row =
             Row { recorder: self, call: self.ids.next(), started: draft.1, ending: (OutcomeKind::Cancelled, None, 0) };
         let reply = link.call(&Request::Append { entry: draft.decided(row.call, decision), durability, may_spool });
@@ -141,6 +146,7 @@ impl Recorder {
 
     /// Records a blocked call. It stays blocked if that fails.
     pub async fn refuse(&self, draft: Draft, decision: &Decision) {
+        self.verdicts.lock()[decision.verdict as usize] += 1;
         let entry = draft.decided(self.ids.next(), decision);
         let reply = self.ask(&Request::Append { entry, durability: Durability::Committed, may_spool: true }).await;
         if let Err(reason) = self.appended(reply) {
