@@ -1,29 +1,197 @@
-//! The egress role: one for each HTTP upstream, and one for the webhook.
+//! The egress role: one for each HTTP upstream, and one for the webhook. Only it reads the upstream's token.
 
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hearthgate_remote::{Access, Authorities, BadSetting, Destination, Endpoint, Fault, Options, Outage, Token};
+use hearthgate_sandbox::landlock::{Grants, Ports};
+use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::{Semaphore, mpsc};
 
-use super::{Brief, Orders, Prepared};
+use super::{Brief, Handout, Orders, Prepared};
+use crate::channel::{self, Incoming, Nothing};
 use crate::config::Settings;
+use crate::config::upstream::UpstreamConfig;
+use crate::jail::NETWORK_FILES;
 
 /// The instance that posts to the webhook. No upstream can have this name.
 pub const WEBHOOK: &str = "@webhook";
+const READ_BYTES: usize = 64 << 10;
+const NOTICES_AT_ONCE: usize = 4;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// With a socket, on which the egress speaks the upstream's MCP as lines. Answered when that ends, with why.
+    /// With a socket, on which the egress speaks the upstream's MCP as lines. Answered if the upstream ends that, with
+    /// why.
     Bridge,
     /// Posts this to the webhook.
     Notify { title: String, text: String },
 }
 
-impl crate::channel::Request for Request {
+impl channel::Request for Request {
     type Reply = String;
 }
 
-pub fn briefs(_: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
-    Ok(Vec::new())
+#[derive(Serialize, Deserialize)]
+enum Task {
+    /// Its `token_file` and `ca_file` are the handouts, in that order.
+    Upstream {
+        name: String,
+        config: Box<UpstreamConfig>,
+        /// Of those files, so that a reload restarts the role when one has changed. Or why one cannot be read.
+        stamps: Result<Vec<String>, String>,
+    },
+    Webhook(String),
 }
 
-pub fn prepare(_: Orders) -> anyhow::Result<Prepared> {
-    anyhow::bail!("this build cannot reach HTTP upstreams")
+/// Checks the `url` of an upstream that has one, with the settings that go with it.
+pub fn destination(config: &UpstreamConfig) -> Result<Destination, BadSetting> {
+    Destination::new(hearthgate_remote::Settings {
+        url: config.url.as_deref().unwrap_or_default(),
+        fingerprint: config.fingerprint.as_deref(),
+        has_token: config.token_file.is_some(),
+        has_ca: config.ca_file.is_some(),
+        plain_http: false,
+        by_flags: false,
+    })
+}
+
+pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+    let mut briefs = Vec::new();
+    for (name, spec) in settings.upstreams.iter().filter(|(_, spec)| spec.is_remote()) {
+        let files = || spec.config.token_file.iter().chain(&spec.config.ca_file);
+        let stamps: Result<_, _> = files().map(|path| stamp(path)).collect();
+        let handouts = files().filter(|_| stamps.is_ok()).cloned().map(Handout::Read).collect();
+        let task = Task::Upstream { name: name.clone(), config: spec.config.clone().into(), stamps };
+        briefs.push((name.clone(), Brief { handouts, ..Brief::new(&task)? }));
+    }
+    if let Some(webhook) = &settings.config.approvals.webhook {
+        briefs.push((WEBHOOK.into(), Brief::new(&Task::Webhook(webhook.0.clone()))?));
+    }
+    Ok(briefs)
+}
+
+fn stamp(path: &Path) -> Result<String, String> {
+    let found = access(path, AccessFlags::R_OK).map_err(Into::into).and_then(|()| path.metadata());
+    let file = found.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(format!("{} {} {}.{}", file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+/// With a bad setting the role still runs, and gives that as its answer: no restart would mend it.
+pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
+    let task: Task = orders.config()?;
+    let opened = task.open(orders.handouts);
+    let ports = opened.as_ref().map_or(Ports::None, |(_, port)| Ports::Connect(vec![*port]));
+    let grants = Grants { read: NETWORK_FILES.iter().map(PathBuf::from).collect(), ports, ..Grants::default() };
+    let endpoint = opened.map(|(endpoint, _)| Arc::new(endpoint));
+    let egress = Arc::new(Egress { task, endpoint, notices: Semaphore::new(NOTICES_AT_ONCE) });
+    Ok(Prepared::new(Some(grants), async move |mut context| {
+        while let Ok(link) = context.next_link().await {
+            tokio::spawn(egress.clone().serve(link));
+        }
+        Ok(())
+    }))
+}
+
+impl Task {
+    /// The endpoint, and its port.
+    fn open(&self, handouts: Vec<OwnedFd>) -> Result<(Endpoint, u16), String> {
+        let (destination, access) = match self {
+            Self::Webhook(url) => (Destination::webhook(url)?, Access::default()),
+            Self::Upstream { config, stamps, .. } => {
+                stamps.as_ref()?;
+                let mut files = handouts.into_iter().map(File::from);
+                let token = read(config.token_file.as_deref(), &mut files, Token::read)?;
+                let authorities = read(config.ca_file.as_deref(), &mut files, Authorities::read)?;
+                (destination(config).map_err(|bad| bad.to_string())?, Access { token, authorities, use_proxy: false })
+            }
+        };
+        let port = destination.port();
+        Ok((Endpoint::new(destination, access)?, port))
+    }
+}
+
+fn read<T>(
+    path: Option<&Path>,
+    files: &mut impl Iterator<Item = File>,
+    parse: fn(File) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let Some(path) = path else { return Ok(None) };
+    let parsed = files.next().map_or(Err("it was not handed over".into()), parse);
+    parsed.map(Some).map_err(|problem| format!("cannot use {}: {problem}", path.display()))
+}
+
+struct Egress {
+    task: Task,
+    endpoint: Result<Arc<Endpoint>, String>,
+    notices: Semaphore,
+}
+
+impl Egress {
+    async fn serve(self: Arc<Self>, link: OwnedFd) {
+        let Ok((_, mut inbox)) = channel::open::<Nothing, Request>(link) else { return };
+        // When core ends a bridge it has a reason of its own, which an answer from here would hide.
+        let mut unanswered = None;
+        while let Some(Incoming { request, mut fds, responder }) = inbox.next().await {
+            match (request, &self.task, fds.pop()) {
+                (Request::Bridge, Task::Upstream { name, .. }, Some(socket)) => match self.bridge(name, socket).await {
+                    Some(reason) => responder.reply(Ok(reason)),
+                    None => drop(unanswered.replace(responder)),
+                },
+                (Request::Notify { title, text }, Task::Webhook(_), _) => {
+                    let egress = self.clone();
+                    tokio::spawn(async move { responder.reply(egress.notify(&title, &text).await) });
+                }
+                _ => responder.reply(Err("this egress is not for that".into())),
+            }
+        }
+    }
+
+    /// Why the upstream cannot be had, in words that go on from its name.
+    async fn bridge(&self, name: &str, socket: OwnedFd) -> Option<String> {
+        let endpoint = match &self.endpoint {
+            Ok(endpoint) => endpoint.clone(),
+            Err(problem) => return Some(format!("has a bad setting: {problem}. Mend it, then reload")),
+        };
+        let socket = std::os::unix::net::UnixStream::from(socket);
+        let options =
+            Options { subject: format!("the upstream {name}"), outage: Outage::End, last_calls: Duration::ZERO };
+        match socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket)) {
+            Ok(socket) => carry(endpoint, options, socket).await.err().map(|fault| fault.to_string()),
+            Err(error) => Some(format!("got no bridge: {error}")),
+        }
+    }
+
+    async fn notify(&self, title: &str, text: &str) -> Result<String, String> {
+        let endpoint = self.endpoint.as_ref().map_err(|problem| format!("approvals.webhook: {problem}"))?;
+        let _turn = self.notices.acquire().await;
+        endpoint.notify(title, text).await.map_err(|fault| format!("it {fault}"))?;
+        Ok(String::new())
+    }
+}
+
+async fn carry(endpoint: Arc<Endpoint>, options: Options, socket: UnixStream) -> Result<(), Fault> {
+    let (mut reader, mut writer) = socket.into_split();
+    let ((chunks, input), (output, mut lines)) = (mpsc::channel(1), mpsc::channel::<Vec<u8>>(1));
+    let reading = tokio::spawn(async move {
+        let mut buffer = vec![0; READ_BYTES];
+        while let Ok(count @ 1..) = reader.read(&mut buffer).await
+            && chunks.send(buffer[..count].to_vec()).await.is_ok()
+        {}
+    });
+    let writing = async move {
+        while let Some(line) = lines.recv().await
+            && writer.write_all(&line).await.is_ok()
+        {}
+    };
+    let (ended, ()) = tokio::join!(hearthgate_remote::bridge(endpoint, options, input, output), writing);
+    reading.abort();
+    ended
 }

@@ -1,0 +1,204 @@
+//! HTTP to one destination with one credential. No redirect is followed, and nothing is sent twice.
+
+mod connector;
+mod stream;
+mod tls;
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, USER_AGENT};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+pub(crate) use stream::Stream;
+pub use tls::{Authorities, Fingerprint};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::fault::{Fault, Kind};
+use crate::message::{Members, Outgoing};
+use crate::token::MARK;
+use crate::{Destination, Token};
+
+/// Node and uvicorn drop an idle connection after 5 s, and a call must not race that.
+const IDLE: Duration = Duration::from_secs(4);
+/// For an exchange that asks no work of the server.
+const PATIENCE: Duration = Duration::from_secs(10);
+const LARGE_REPLIES: usize = 4;
+const QUOTED_CHARS: usize = 300;
+/// A part of a URL that is this long may be a key.
+const KEY_BYTES: usize = 16;
+
+/// What goes with a [`Destination`]. It must agree with the settings that the destination was checked with.
+#[derive(Default)]
+pub struct Access {
+    pub token: Option<Token>,
+    pub authorities: Option<Authorities>,
+    /// Follow `HTTPS_PROXY` and `NO_PROXY`.
+    pub use_proxy: bool,
+}
+
+pub struct Endpoint {
+    destination: Destination,
+    token: Option<Token>,
+    client: Client<connector::Connector, Full<Bytes>>,
+    /// Bounds the memory of the replies that are being read.
+    large_replies: Arc<Semaphore>,
+}
+
+pub(crate) enum Reply<'a> {
+    Accepted(Stream<'a>),
+    Declined(Declined),
+}
+
+/// A reply whose status is no success.
+pub(crate) struct Declined {
+    pub status: StatusCode,
+    pub body: String,
+}
+
+impl Endpoint {
+    /// Reads the system's CAs if it needs them, and needs no runtime.
+    pub fn new(destination: Destination, access: Access) -> Result<Self, String> {
+        let connector = connector::new(&destination, tls::config(&destination, access.authorities)?, access.use_proxy);
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE)
+            .build(connector);
+        Ok(Self { destination, token: access.token, client, large_replies: Semaphore::new(LARGE_REPLIES).into() })
+    }
+
+    /// Whether the server is there, is trusted and takes the token. No session comes of it.
+    pub async fn greet(&self) -> Result<(), Fault> {
+        briefly(self.send(Method::POST, HeaderMap::new(), Outgoing::own("ping", "{}").body)).await.map(drop)
+    }
+
+    /// Posts to a webhook as ntfy takes it: the text as the body, the title in a header.
+    pub async fn notify(&self, title: &str, text: &str) -> Result<(), Fault> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        if let Ok(title) = HeaderValue::from_str(title) {
+            headers.insert("title", title);
+        }
+        // Its reply is never quoted, since it may repeat the URL.
+        match briefly(self.request(Method::POST, headers, text.to_owned().into())).await?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(Kind::Failed.because(format_args!("answered HTTP {status}"))),
+        }
+    }
+
+    pub(crate) async fn send(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Result<Reply<'_>, Fault> {
+        if method == Method::POST {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        let accepted = if method == Method::GET { "text/event-stream" } else { "application/json, text/event-stream" };
+        headers.insert(ACCEPT, HeaderValue::from_static(accepted));
+        let response = self.request(method, headers, body).await?;
+        let (status, destination) = (response.status(), &self.destination);
+        if status == StatusCode::UNAUTHORIZED {
+            let problem = if self.token.is_some() { "refused the token" } else { "wants a token" };
+            return Err(Kind::Barred.because(format_args!(
+                "{problem} (HTTP 401). Give it a valid one with {}; on a Hearthgate, `hearthgate token create AGENT` \
+                 makes one",
+                destination.name("token_file")
+            )));
+        }
+        if status.is_redirection() {
+            let target = response.headers().get(LOCATION).and_then(|it| it.to_str().ok()?.split(['?', '#']).next());
+            return Err(Kind::Barred.because(format_args!(
+                "answered with a redirect (HTTP {}) to {}, and none is followed. If that address is right, give it as {}",
+                status.as_u16(),
+                self.quote(target.unwrap_or("nowhere")),
+                destination.name("url")
+            )));
+        }
+        let mut stream = Stream::new(self, response);
+        if status.is_success() {
+            return Ok(Reply::Accepted(stream));
+        }
+        let body = briefly(stream.next()).await.ok().flatten().unwrap_or_default();
+        Ok(Reply::Declined(Declined { status, body }))
+    }
+
+    async fn request(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Result<Response<Incoming>, Fault> {
+        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("hearthgate/", env!("CARGO_PKG_VERSION"))));
+        let credential = self.token.as_ref().map(Token::header).or(self.destination.basic_auth.as_ref());
+        headers.extend(credential.map(|credential| (AUTHORIZATION, credential.clone())));
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.uri_mut()) = (method, self.destination.uri.clone());
+        *request.headers_mut() = headers;
+        self.client.request(request).await.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &hyper_util::client::legacy::Error) -> Fault {
+        let (destination, cause) = (&self.destination, root_cause(error));
+        if !error.is_connect() {
+            let is_garbled = causes(error).any(|it| it.downcast_ref().is_some_and(hyper::Error::is_parse));
+            let hint = if is_garbled && destination.is_plain() { "; if it speaks TLS, use https://" } else { "" };
+            return Kind::Lost.because(format_args!("did not answer at {destination} ({cause}){hint}"));
+        }
+        match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+            None => Kind::Unreachable.because(format_args!("is unreachable at {destination}: {cause}")),
+            Some(rustls::Error::InvalidMessage(_)) => {
+                Kind::Barred.because(format_args!("does not speak TLS at {destination}; is it an http:// server?"))
+            }
+            Some(error) => Kind::Barred.because(match tls::Distrust::within(error) {
+                Some(distrust) => distrust.explain(destination),
+                None => format!("failed the TLS handshake at {destination}: {error}"),
+            }),
+        }
+    }
+
+    /// The server's refusal in our words, with the code and data of its JSON-RPC error.
+    pub(crate) fn fault_of(&self, Declined { status, body }: &Declined) -> Fault {
+        let error = Members::of(body).object("error");
+        let said = error.get::<String>("message").unwrap_or_else(|| body.clone());
+        let code = error.get("code");
+        let mut text = format!("answered HTTP {status}");
+        if !said.is_empty() && !said.starts_with('<') {
+            text += &format!(": {}", self.quote(&said));
+        }
+        if code.is_none() && matches!(*status, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
+            text += ". Is the path right? Streamable HTTP is mostly at /mcp, and the older /sse is not supported";
+        }
+        let mut fault = if status.is_client_error() { Kind::Failed } else { Kind::Lost }.because(text);
+        (fault.code, fault.data) = (code, error.get("data"));
+        fault
+    }
+
+    /// The server's words, fit for an error: one short line, without our secrets.
+    fn quote(&self, words: &str) -> String {
+        let mut words = self.token.as_ref().map_or_else(|| words.into(), |token| token.scrub_text(words));
+        let address = self.destination.uri.path_and_query().map_or("", |it| it.as_str());
+        for key in address.split(['/', '?', '&', '=']).filter(|part| part.len() >= KEY_BYTES) {
+            words = words.replace(key, MARK);
+        }
+        words.chars().take(QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    }
+}
+
+pub(crate) async fn briefly<T>(exchange: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    within(PATIENCE, exchange).await
+}
+
+pub(crate) async fn within<T>(span: Duration, exchange: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    timeout(span, exchange)
+        .await
+        .unwrap_or_else(|_| Err(Kind::Lost.because(format_args!("did not answer in {span:?}"))))
+}
+
+/// An `io::Error` skips its own payload in `source`, so it is opened by hand.
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
