@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use hearthgate_ledger::{Query, Record, Request, Response, token_hash};
 use hearthgate_shim::Narrowing;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Front;
 use super::protocol::{Activity, Answer, ConsoleAsk};
-use crate::control::{self, Reply};
+use crate::control::{self, Held, Reply};
 use crate::gateway::identity::{Identity, Who};
 use crate::gateway::{Gateway, owner};
 use crate::mcp::message::{self, Message};
@@ -28,6 +28,9 @@ const MAX_KEPT: usize = 64;
 const BY: &str = "console";
 const PAGE_CALLS: usize = 50;
 const CHART_CALLS: usize = 500;
+/// Of one held call's arguments, and of those of all together.
+const MAX_SHOWN_BYTES: usize = 256 << 10;
+const MAX_ALL_SHOWN_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Credentials {
@@ -126,12 +129,10 @@ pub async fn answer(gateway: &'static Gateway, credential: &str, ask: ConsoleAsk
     match ask {
         ConsoleAsk::Glance => {
             let mut glance = super::glance(gateway).await;
-            glance.holds = gateway.holds.waiting();
+            glance.holds = showable(gateway.holds.waiting());
             Ok(Answer::Glance(glance))
         }
         ConsoleAsk::Decide { id, approve } => as_owner(control::Request::Decide { id, approve }).await,
-        ConsoleAsk::Pause(agent) => as_owner(control::Request::Pause(agent)).await,
-        ConsoleAsk::Resume(agent) => as_owner(control::Request::Resume(agent)).await,
         ConsoleAsk::Activity { filter, before } => {
             of_ledger(Request::Query(Query { filter, before, after: None, limit: CHART_CALLS })).await
         }
@@ -147,6 +148,19 @@ pub async fn answer(gateway: &'static Gateway, credential: &str, ask: ConsoleAsk
             Ok(Answer::Done)
         }
     }
+}
+
+/// One huge call must not keep the owner from seeing the others.
+fn showable(mut holds: Vec<Held>) -> Vec<Held> {
+    let (mut scratch, mut left) = (vec![0; MAX_SHOWN_BYTES], MAX_ALL_SHOWN_BYTES);
+    for hold in &mut holds {
+        let mut room = std::io::Cursor::new(&mut scratch[..MAX_SHOWN_BYTES.min(left)]);
+        match serde_json::to_writer(&mut room, &hold.args) {
+            Ok(()) => left -= room.position() as usize,
+            Err(_) => hold.args = Value::Null,
+        }
+    }
+    holds
 }
 
 fn activity(records: Vec<Record>) -> Activity {

@@ -88,7 +88,8 @@ async fn glance(gateway: &'static Gateway) -> Box<Glance> {
         Ok(Response::Status(ledger)) => Some(ledger),
         _ => None,
     };
-    Box::new(Glance { status: owner::status(gateway).await, ledger, holds: Vec::new() })
+    let verdicts = *gateway.ledger.verdicts.lock();
+    Box::new(Glance { status: owner::status(gateway).await, ledger, verdicts, holds: Vec::new() })
 }
 
 /// A client's end of a new session, and the work of serving it.

@@ -38,8 +38,6 @@ pub enum Ask {
 pub enum ConsoleAsk {
     Glance,
     Decide { id: String, approve: bool },
-    Pause(Option<String>),
-    Resume(Option<String>),
     Activity { filter: Filter, before: Option<i64> },
     Verify,
     Pins,
@@ -97,7 +95,9 @@ pub struct Glance {
     pub status: Status,
     /// `None` while the ledger does not answer.
     pub ledger: Option<hearthgate_ledger::Status>,
-    /// Empty for anybody but the owner.
+    /// Calls since core started: allowed, held and blocked.
+    pub verdicts: [u64; 3],
+    /// Empty for anybody but the owner. Arguments that are too large to show are null.
     pub holds: Vec<Held>,
 }
 

@@ -31,11 +31,12 @@ pub async fn serve(State(site): State<&'static Site>, request: Request) -> Resul
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render(&glance, &site.responses)))
 }
 
-fn render(Glance { status, ledger, .. }: &Glance, responses: &Responses) -> String {
+fn render(Glance { status, ledger, verdicts, .. }: &Glance, responses: &Responses) -> String {
     let mut page = Page::default();
     let (roles, upstreams) = (status.roles.iter(), status.upstreams.iter());
     page.by("version", "build_info", "The version that runs.", [(&status.version, 1)]);
     page.one("start_time_seconds", "When core started.", status.started.as_second());
+    page.by("verdict", "calls_total", "Calls, on every transport.", ["allow", "ask", "block"].iter().zip(verdicts));
     let responses = responses.0.lock();
     let responses = responses.iter().map(|(code, count)| (code.as_str(), count));
     page.by("code", "http_responses_total", "HTTP responses.", responses);

@@ -3,6 +3,7 @@
 mod agreement;
 mod bearer;
 mod connections;
+mod console;
 mod envelope;
 mod line;
 mod mcp;
@@ -50,6 +51,7 @@ struct Site {
     certificate: Option<String>,
     bearers: bearer::Bearers,
     responses: metrics::Responses,
+    console: console::Console,
 }
 
 pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
@@ -89,10 +91,12 @@ pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
             certificate: tls.as_ref().map(tls::Tls::pem),
             bearers: bearer::Bearers::default(),
             responses: metrics::Responses::default(),
+            console: console::Console::default(),
         }));
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        tokio::spawn(connections::accept(site, routes().with_state(site), listener, tls.map(|tls| tls.acceptor)));
+        let routes = if config.console { routes().merge(console::routes()) } else { routes() };
+        tokio::spawn(connections::accept(site, routes.with_state(site), listener, tls.map(|tls| tls.acceptor)));
         tokio::spawn(site.bearers.sweep());
         tokio::spawn(announce(site, listening));
         while context.next().await.is_ok() {}
