@@ -43,7 +43,9 @@ impl hearthgate_ziti::Link for Egresses {
     async fn send(&self, egress: usize, request: Request) -> Reply {
         let link = self.0.get(egress).ok_or_else(|| Cause::Profile.because("there is no such network"))?;
         link.connect().await.map_err(|reason| Cause::Unreachable.because(reason))?;
-        link.call(&request).await.map_err(|reason| Cause::OutcomeUnknown.because(reason))?
+        let unknown =
+            |reason| format!("{reason}. If this call was a change, it may have been made: read before you try again");
+        link.call(&request).await.map_err(|reason| Cause::OutcomeUnknown.because(unknown(reason)))?
     }
 }
 

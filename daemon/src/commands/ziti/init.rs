@@ -24,10 +24,10 @@ pub struct Setup {
     #[arg(long, visible_alias = "controller", value_name = "HOST:PORT")]
     ziti_controller_host: Option<Address>,
     /// Trust the CA in this PEM file, or `system` for the system's roots
-    #[arg(long, value_name = "FILE", conflicts_with = "fingerprint")]
+    #[arg(long, alias = "ca-file", value_name = "FILE", conflicts_with = "fingerprint")]
     ca: Option<PathBuf>,
     /// Fetch the controller's CA, and trust it if it has this SHA-256
-    #[arg(long, value_name = "SHA256")]
+    #[arg(long, alias = "ca-fingerprint", value_name = "SHA256")]
     fingerprint: Option<Fingerprint>,
     #[arg(long)]
     username: Option<String>,
