@@ -89,7 +89,7 @@ impl ZitiTools {
         match hearthgate_ziti::resolve(&tool, &as_sent) {
             Ok(mut resolved) => {
                 self.0.lock().iter().for_each(|networks| networks.bind(agent, &mut resolved));
-                let arguments = mcp::into_object(resolved.recorded_args());
+                let (tool, arguments) = (resolved.name().into(), mcp::into_object(resolved.recorded_args()));
                 Ok(Call { method, tool, arguments, target: Target::Ziti(Box::new(Operation { resolved, as_sent })) })
             }
             Err(bad) => Err(Box::new(Rejection {

@@ -5,7 +5,7 @@ mod init;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::{Args as _, FromArgMatches, Subcommand};
+use clap::Subcommand;
 use hearthgate_ziti::Profiles;
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ enum Command {
         #[command(flatten)]
         init: Box<init::Setup>,
         #[command(flatten)]
-        client: ClientFlags,
+        flags: ClientFlags,
     },
     /// Ask the controller who is signed in
     Session {
@@ -73,25 +73,17 @@ struct ClientFlags {
     #[arg(long, value_name = "NAME")]
     client: Option<String>,
     /// Give that client only these tools
-    #[arg(long, value_name = "GLOBS")]
-    tools: Option<String>,
+    #[arg(long, value_name = "GLOBS", value_delimiter = ',')]
+    tools: Vec<String>,
     /// Give that client only read-only tools
     #[arg(long)]
     read_only: bool,
 }
 
 impl ClientFlags {
-    /// What `install` makes of them, if any was given.
-    fn for_install(self) -> anyhow::Result<Option<install::InstallArgs>> {
-        if self.client.is_none() && self.tools.is_none() && !self.read_only {
-            return Ok(None);
-        }
-        let client = format!("--client={}", self.client.as_deref().unwrap_or("claude"));
-        let words =
-            [Some(client), self.tools.map(|it| format!("--tools={it}")), self.read_only.then(|| "--read-only".into())];
-        let parser = install::InstallArgs::augment_args(clap::Command::new("hearthgate install").no_binary_name(true));
-        let matches = parser.try_get_matches_from(words.into_iter().flatten()).map_err(usage)?;
-        Ok(Some(install::InstallArgs::from_arg_matches(&matches).map_err(usage)?))
+    /// The client to install into, if any of these flags was given.
+    fn client(&self) -> Option<&str> {
+        self.client.as_deref().or((!self.tools.is_empty() || self.read_only).then_some("claude"))
     }
 }
 
@@ -112,10 +104,11 @@ pub fn run(Args { command, profile }: Args, common: &Common) -> Outcome {
     let mut to_install = None;
     let outcome = block_on(async {
         match command {
-            Command::Init { init, client } => {
-                to_install = client.for_install()?;
+            Command::Init { init, flags } => {
+                flags.client().map(hearthgate_clients::Client::named).transpose().map_err(usage)?;
                 show(&init.run(&profiles, profile.as_deref().unwrap_or("default")).await?, common)?;
                 reload().await;
+                to_install = Some(flags);
             }
             Command::Session { totp_code } => {
                 let saved = profiles.open(&chosen()?)?;
@@ -143,9 +136,9 @@ pub fn run(Args { command, profile }: Args, common: &Common) -> Outcome {
         Ok(true)
     });
     crate::logging::flush();
-    match (outcome?, to_install) {
-        (_, Some(args)) => install::install(args, common),
-        (succeeded, None) => Ok(succeeded),
+    match to_install.as_ref().and_then(|flags| Some((flags.client()?, flags))) {
+        Some((client, flags)) => install::register(client, &flags.tools, flags.read_only, profile.as_deref(), common),
+        None => outcome,
     }
 }
 
