@@ -75,10 +75,12 @@ impl Judge {
         let settings = Sources { wrap, ..Sources::only(&common.places) }.load()?;
         let absolute =
             |paths: Vec<PathBuf>| paths.iter().map(|path| places::absolute(path)).collect::<Result<Vec<_>, _>>();
+        // With no folder declared, a verdict does not depend on where the caller happens to stand.
+        let is_jailed = !(scope.read.is_empty() && scope.write.is_empty() && settings.firewall.is_none());
         let config = UpstreamConfig {
             read: absolute(scope.read)?,
             write: [absolute(scope.write)?, settings.firewall.iter().flat_map(|it| it.roots()).collect()].concat(),
-            cwd: std::env::current_dir().ok(),
+            cwd: std::env::current_dir().ok().filter(|_| is_jailed),
             env: places::home().into_iter().map(|home| ("HOME".into(), home.display().to_string())).collect(),
             ..UpstreamConfig::default()
         };
@@ -88,13 +90,24 @@ impl Judge {
 
     /// `None` is the caller's own agent.
     pub fn decide(&self, agent: Option<&str>, tool: &str, arguments: &Object) -> Decision {
+        let who = agent.map_or(Who::User(self.regime.settings.owner), |agent| Who::Owner(agent.into()));
+        self.decide_as(who, tool, arguments, (false, None))
+    }
+
+    /// The same for any caller, and an upstream's tool of which it is known whether it is read-only, and its schema.
+    pub fn decide_as(
+        &self,
+        who: Who,
+        tool: &str,
+        arguments: &Object,
+        (read_only, schema): (bool, Option<&Object>),
+    ) -> Decision {
         let (regime, settings) = (&self.regime, &self.regime.settings);
-        let identity =
-            Identity::new(agent.map_or(Who::User(settings.owner), |agent| Who::Owner(agent.into())), "check");
+        let identity = Identity::new(who, "check");
         let judge = |subject: Subject, origin, upstream: Option<&UpstreamSpec>, arguments: &Object| {
             let resolver: &dyn Resolve = if upstream.is_some_and(|spec| !spec.is_remote()) { &Local } else { &Lexical };
             let by_policy = || {
-                decide_with(regime, &identity.agent(regime), (subject, origin, upstream), (arguments, None), resolver)
+                decide_with(regime, &identity.agent(regime), (subject, origin, upstream), (arguments, schema), resolver)
             };
             identity.refusal(regime, subject).unwrap_or_else(by_policy)
         };
@@ -103,14 +116,17 @@ impl Judge {
         }
         if settings.ziti.is_some() && hearthgate_ziti::is_tool(tool) {
             return match hearthgate_ziti::resolve(tool, &arguments.clone().into()) {
-                Ok(it) => judge(ziti_subject(&it.info), Origin::Ziti, None, &mcp::into_object(it.recorded_args())),
+                Ok(mut it) => {
+                    it.default_to(settings.ziti.as_ref().and_then(|ziti| ziti.default.as_deref()));
+                    judge(ziti_subject(&it.info), Origin::Ziti, None, &mcp::into_object(it.recorded_args()))
+                }
                 Err(bad) => malformed(bad.message),
             };
         }
         let configured = settings.upstreams.values().filter(|spec| tool.starts_with(&spec.prefix));
         let upstream = configured.max_by_key(|spec| spec.prefix.len()).unwrap_or(&self.other);
         let own_name = &tool[upstream.prefix.len()..];
-        let read_only = matches!(own_name, "resources/read" | "prompts/get");
+        let read_only = read_only || matches!(own_name, "resources/read" | "prompts/get");
         judge(Subject { own_name, ..Subject::new(tool, read_only) }, Origin::Upstream, Some(upstream), arguments)
     }
 

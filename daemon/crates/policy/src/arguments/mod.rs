@@ -86,7 +86,9 @@ impl Walker<'_> {
                 parent => format!("{}.{name}", &parent[..parent.floor_char_boundary(256)]),
             };
             let schema = properties.and_then(|properties| self.follow(properties.get(name)?));
-            let chosen = self.overrides.iter().find_map(|kinds| kinds.get(&dotted).or(kinds.get(name)));
+            let names_it = |known: &String| known.eq_ignore_ascii_case(&dotted) || known.eq_ignore_ascii_case(name);
+            let chosen =
+                self.overrides.iter().copied().flatten().find(|(known, _)| names_it(known)).map(|(_, kind)| kind);
             let role = match chosen {
                 Some(ArgumentKind::Secret) => Role::Credential,
                 Some(ArgumentKind::Text) if value.is_object() || value.is_array() => {
@@ -147,7 +149,7 @@ impl Walker<'_> {
             // A list may be one program's words or several command lines. Where in doubt it is read both ways.
             let plural = place.role != Role::Argv && place.name.ends_with('s');
             let lines = plural || words.first().is_some_and(|word| word.contains(' '));
-            if !(lines && plural) && !self.is_tail(place) {
+            if !(plural || self.is_tail(place)) {
                 self.run_words(words, place)?;
             }
             each.role = match place.role {

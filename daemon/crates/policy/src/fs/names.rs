@@ -115,7 +115,7 @@ fn is_dotenv(name: &str) -> bool {
         (_, Some(stem)) if !one_of!(stem, "process" "import.meta") => stem,
         _ => return false,
     };
-    !variant.split(['.', '-', '_']).any(is_template) && !(variant.starts_with('.') && is_about(variant))
+    !(variant.split(['.', '-', '_']).any(is_template) || variant.starts_with('.') && is_about(variant))
 }
 
 fn is_git_config(folders: &[&str], name: &str) -> bool {

@@ -6,6 +6,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use regex::Regex;
 use serde_json::{Map, Value};
 
+use super::select::select;
 use crate::ConfigError;
 use crate::config::suggest;
 use crate::paths::{self, Locator};
@@ -164,39 +165,6 @@ impl Condition {
             None => (doubt == Doubt::Holds) != self.optional,
         });
         if doubt == Doubt::Holds { answers.any(|holds| holds) } else { answers.all(|holds| holds) }
-    }
-}
-
-fn select<'v>(object: &'v Map<String, Value>, path: &str, found: &mut Vec<Option<&'v Value>>) {
-    fn enter<'v>(value: &'v Value, path: &str, found: &mut Vec<Option<&'v Value>>) {
-        match value {
-            Value::Object(object) => select(object, path, found),
-            Value::Array(items) => items.iter().for_each(|item| enter(item, path, found)),
-            Value::Null => found.push(None),
-            _ if path.starts_with("**") => {}
-            // Not a table, so the tests will find it of the wrong type.
-            _ => found.push(Some(&Value::Null)),
-        }
-    }
-    let present = |value: &'v Value| Some(value).filter(|value| !value.is_null());
-    let literal = object.get(path);
-    found.extend(literal.map(present));
-    match path.split_once('.') {
-        Some(("**", rest)) => {
-            select(object, rest, found);
-            object.values().for_each(|value| enter(value, path, found));
-        }
-        Some(("*", rest)) => {
-            object.values().filter(|v| v.is_object() || v.is_array()).for_each(|value| enter(value, rest, found));
-        }
-        Some((name, rest)) => match object.get(name) {
-            Some(value) => enter(value, rest, found),
-            None if literal.is_none() => found.push(None),
-            None => {}
-        },
-        None if path == "*" => found.extend(object.values().map(present)),
-        None if literal.is_none() => found.push(None),
-        None => {}
     }
 }
 

@@ -1,6 +1,7 @@
 //! The owner's `[[rules]]`: compiled once, and found by tool name.
 
 mod condition;
+mod select;
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -31,7 +31,7 @@ pub(super) enum Anchor {
 const OTHERS: [(Anchor, &[&str]); 14] = [
     (
         Anchor::Name,
-        &["pass", "pwd", "secret", "token", "key", "auth", "cred", "bearer", "cookie", "psk", "sig", "identified"],
+        &["pass", "pwd", "secret", "token", "key", "auth", "cred", "bearer", "cookie", "psk", "sig=", "identified"],
     ),
     (Anchor::ForeignName, &["ароль", "окен", "密码", "密钥", "令牌", "パスワード"]),
     (Anchor::Url, &["://", ":\\/\\/"]),
@@ -86,9 +86,10 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         let (bytes, offset) = (literal.as_bytes(), rarest(literal.as_bytes()));
         let gram = u32::from_le_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], 0]);
         // Lower case, Capitalised and UPPER CASE.
-        let cases: &[u32] = if matches!(anchor, Anchor::Name) { &[0, 0x20, 0x20_20_20] } else { &[0] };
-        for case in cases {
-            let group = &mut table.slots[slot(gram ^ case)];
+        let upper = u32::from_le_bytes(gram.to_le_bytes().map(|byte| byte.to_ascii_uppercase()));
+        let cases = [gram, gram & !0xff | upper & 0xff, upper];
+        for &gram in &cases[..if matches!(anchor, Anchor::Name) { 3 } else { 1 }] {
+            let group = &mut table.slots[slot(gram)];
             if *group == 0 {
                 // Past 255 groups the last one is shared, which is slower and still right.
                 *group = u8::try_from(table.groups.len()).unwrap_or(u8::MAX);
@@ -101,39 +102,36 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 });
 
 impl Table {
-    /// The group of each place in a block, a byte each.
-    fn groups_in(&self, block: &[u8; BLOCK + 3]) -> u128 {
-        let half = |from: usize| {
-            let gram = |at: usize| u32::from_le_bytes([block[at], block[at + 1], block[at + 2], block[at + 3]]);
-            (0..8).fold(0, |groups, at| groups | u64::from(self.slots[slot(gram(from + at))]) << (8 * at))
-        };
-        u128::from(half(0)) | u128::from(half(8)) << 64
+    /// The first place from `at` whose three bytes are in the table, and their group.
+    fn next(&self, text: &[u8], mut at: usize) -> Option<(usize, u8)> {
+        // A block of fixed length is unrolled, and read with no bounds checks.
+        while let Some(block) = text.get(at..)?.first_chunk::<{ BLOCK + 3 }>() {
+            for place in 0..BLOCK {
+                let group = self.slots[slot(u32::from_le_bytes(*block[place..].first_chunk()?))];
+                if group != 0 {
+                    return Some((at + place, group));
+                }
+            }
+            at += BLOCK;
+        }
+        let groups = text[at..].array_windows().map(|&[a, b, c]| self.slots[slot(u32::from_le_bytes([a, b, c, 0]))]);
+        (at..).zip(groups).find(|(_, group)| *group != 0)
     }
 }
 
 /// Calls `found` with each anchor's start and end. It answers with the place to go on from.
 pub(super) fn each(text: &[u8], mut found: impl FnMut(Anchor, usize, usize) -> usize) {
     let table = &*TABLE;
-    let (mut at, mut floor) = (0, 0);
-    while at + 3 <= text.len() {
-        let mut padded = [0; BLOCK + 3];
-        let mut groups = table.groups_in(text[at..].first_chunk().unwrap_or_else(|| {
-            padded[..text.len() - at].copy_from_slice(&text[at..]);
-            &padded
-        }));
-        while groups != 0 {
-            let place = groups.trailing_zeros() as usize / 8;
-            for Literal { bytes, offset, anchor } in &table.groups[usize::from(groups.to_le_bytes()[place])] {
-                let Some(start) = (at + place).checked_sub(*offset).filter(|start| *start >= floor) else { continue };
-                let Some(here) = text.get(start..start + bytes.len()) else { continue };
-                if here.iter().zip(*bytes).all(|(a, b)| a | 0x20 == b | 0x20)
-                    && (matches!(anchor, Anchor::Name) || here == *bytes)
-                {
-                    floor = floor.max(found(*anchor, start, start + bytes.len()));
-                }
+    let (mut from, mut floor) = (0, 0);
+    while let Some((at, group)) = table.next(text, from) {
+        for Literal { bytes, offset, anchor } in &table.groups[usize::from(group)] {
+            let Some(start) = at.checked_sub(*offset).filter(|start| *start >= floor) else { continue };
+            let Some(here) = text.get(start..start + bytes.len()) else { continue };
+            let alike = here.iter().zip(*bytes).all(|(a, b)| a | 0x20 == b | 0x20);
+            if alike && (matches!(anchor, Anchor::Name) || here == *bytes) {
+                floor = floor.max(found(*anchor, start, start + bytes.len()));
             }
-            groups &= !(0xff << (8 * place));
         }
-        at = floor.max(at + BLOCK);
+        from = floor.max(at + 1);
     }
 }

@@ -75,9 +75,15 @@ impl Vendor {
                 Tail::Url => {
                     tail.split(|byte| matches!(byte, b'/' | b'=')).any(|part| part.len() >= 16 && is_random(part))
                 }
-                _ => is_random(tail),
+                _ => is_random(tail) || is_mixed(tail) && !is_made_up(tail),
             }
     }
+}
+
+/// One run of capitals, small letters and digits, which after a vendor's prefix is a key even if chance spelled words.
+fn is_mixed(tail: &[u8]) -> bool {
+    let kinds = [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit];
+    tail.iter().all(u8::is_ascii_alphanumeric) && kinds.into_iter().all(|kind| tail.iter().any(kind))
 }
 
 use Tail::{Alnum, Base64, Digits, Dotted, Hex, Token, Upper, Url};

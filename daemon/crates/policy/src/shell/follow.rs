@@ -169,7 +169,10 @@ impl Shell<'_> {
             Command::Group(list) => return self.list(list, stdin),
             Command::Subshell(list) => return self.subshell(|shell| shell.list(list, stdin)),
             Command::Branches(words, lists) => {
+                // Every branch is followed anyway, so the words' other values would show nothing new.
+                let variants = self.variants;
                 words.iter().try_for_each(|word| self.string(word).map(drop))?;
+                self.variants = variants;
                 for list in lists {
                     output += &self.branch(|shell| shell.list(list, stdin))?;
                 }
@@ -283,7 +286,7 @@ impl Shell<'_> {
         if open.clone().any(|call| self.forks > call.forks && repeats(call)) {
             self.guard.flag(FORK_BOMB, "")?;
         }
-        if open.nth(2).is_some() {
+        if open.nth(1).is_some() {
             return Ok(UNKNOWN.to_string());
         }
         let outer = self.variables.get("@").cloned().unwrap_or_default();

@@ -102,7 +102,7 @@ impl Reading<'_> {
         let fault = self.text(text)?;
         self.quoting -= 1;
         self.procedural = was;
-        // Only PostgreSQL's reading looks into a routine's body, and the others may well find the text clean.
+
         fault.map_or(Ok(()), |fault| self.guard.flag(SQL_UNPARSED, fault))
     }
 

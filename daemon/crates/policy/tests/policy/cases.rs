@@ -1,6 +1,7 @@
 //! The labelled cases in tests/cases, with their placeholders filled as expand.py fills them.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
@@ -17,11 +18,11 @@ const FILES: [&str; 3] = [
 ];
 
 /// Fills `{{kind:size}}` with seeded random text, so that no file holds a secret's shape.
-pub struct Filler(u64, Regex);
+pub struct Filler(u64);
 
 impl Filler {
     pub fn new(seed: u64) -> Self {
-        Self(seed, Regex::new(r"\{\{(\w+)(?::([^}]+))?\}\}").unwrap())
+        Self(seed)
     }
 
     fn bytes(&mut self, count: usize) -> Vec<u8> {
@@ -56,9 +57,9 @@ impl Filler {
     }
 
     pub fn fill(&mut self, text: &str) -> String {
-        let placeholder = self.1.clone();
+        static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{(\w+)(?::([^}]+))?\}\}").unwrap());
         let filler = |found: &Captures<'_>| self.filler(&found[1], found.get(2).map_or("", |detail| detail.as_str()));
-        placeholder.replace_all(text, filler).into_owned()
+        PLACEHOLDER.replace_all(text, filler).into_owned()
     }
 
     pub fn fill_json(&mut self, value: &mut Value) {

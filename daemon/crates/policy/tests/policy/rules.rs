@@ -95,6 +95,13 @@ fn nested_arguments_are_reached_at_any_depth() {
     for key in ["'o.mode' = 'safe'", "o.mode = { equals = 'safe' }"] {
         assert_only(key, &[json!({ "o": good }), json!({ "o": [good, good] })], &failing);
     }
+    let twins = [
+        json!({ "o": { "mode": "safe", "MODE": "wild" } }),
+        json!({ "o": good, "O": bad }),
+        json!({ "o": { "Mode": "safe" } }),
+    ];
+    assert_only("'o.mode' = 'safe'", &[json!({ "o": { "mode": "safe", "Mode": "safe" } })], &twins);
+    assert_only("'o.size' = { max = 1, optional = true }", &[json!({ "o": {} })], &[json!({ "o": { "ſize": 2 } })]);
     let deep = |leaf: &Value| json!({ "mode": "safe", "x": [{ "y": leaf }], "z": 1 });
     assert_only("'**.mode' = 'safe'", &[deep(&good)], &[deep(&bad), json!({})]);
     assert_only("a = { max = 5, optional = true }", &[json!({}), json!({ "a": null })], &each(json!([6, "5"])));

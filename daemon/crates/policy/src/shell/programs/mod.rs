@@ -56,12 +56,10 @@ impl Shell<'_> {
         self.spend(16 * words.len() + words.iter().map(String::len).sum::<usize>() / 4)?;
         let name = base_name(program);
         let is_pattern = name.contains(['*', '?']) && name.len() > 1 || name.contains('[') && name.contains(']');
+        let is_excused = self.tentative || self.evaluating && name.chars().all(|c| c == LOCAL);
         if name.contains(FETCHED) {
             self.guard.flag(DOWNLOAD_RUN, "")?;
-        } else if (!is_known(name) || is_pattern)
-            && !self.tentative
-            && !(self.evaluating && name.chars().all(|c| c == LOCAL))
-        {
+        } else if (!is_known(name) || is_pattern) && !is_excused {
             self.guard.flag(DYNAMIC_PROGRAM, "")?;
         }
         if program.contains('/') {

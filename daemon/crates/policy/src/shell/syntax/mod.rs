@@ -9,7 +9,7 @@ use std::rc::Rc;
 /// The deepest nesting of groups, substitutions and `sh -c`, together.
 pub(super) const MAX_DEPTH: usize = 64;
 /// The most words, and parts of words, in one script.
-const MAX_NODES: usize = 500_000;
+const MAX_NODES: usize = 200_000;
 
 pub(super) const TOO_DEEP: &str = "it nests more than 64 levels deep";
 pub(super) const TOO_BIG: &str = "it is too large to follow; split it up";

@@ -27,6 +27,7 @@ pub(super) fn ends_word(byte: u8) -> bool {
 fn push_text(word: &mut Word, more: &str, is_quoted: bool) {
     match word.last_mut() {
         Some(Part::Text { text, quoted }) if *quoted == is_quoted => text.push_str(more),
+        None => *word = vec![Part::Text { text: more.to_owned(), quoted: is_quoted }],
         _ => word.push(Part::Text { text: more.to_owned(), quoted: is_quoted }),
     }
 }
