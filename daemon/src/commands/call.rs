@@ -4,6 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
+use clap::builder::styling::Style;
 use hearthgate_shim::Narrowing;
 use hearthgate_shim::handover::HELLO;
 use serde_json::{Value, json};
@@ -115,9 +116,18 @@ fn print(answer: Answer, json: bool) -> Outcome {
         (false, Some(structured)) if text.is_empty() || text == structured.to_string() => {
             output::print(PLAIN, &format!("{structured:#}"))?
         }
-        (false, _) => output::print(PLAIN, &text)?,
+        (false, _) => text.lines().try_for_each(|line| output::print(style_of(line), line))?,
     }
     Ok(succeeded)
+}
+
+/// By the words with which the host tools and refusals begin a line.
+fn style_of(line: &str) -> Style {
+    match line.split([' ', ':']).next() {
+        Some("CRITICAL" | "Blocked" | "refused") => output::BAD,
+        Some("WARNING" | "Could" | "Waiting") => output::DOUBTFUL,
+        _ => PLAIN,
+    }
 }
 
 fn describe(block: &Value) -> String {

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::approvals::{ask_all, service_hint};
 use super::output::{self, BAD, BOLD, DOUBTFUL, GOOD, PLAIN};
 use super::{Common, Outcome};
+use crate::config::Sources;
 use crate::control::pauses::Pauses;
 use crate::control::{Reply, Request, Status};
 
@@ -23,11 +24,17 @@ pub async fn run(common: &Common) -> Outcome {
             PLAIN,
             &format!("Nothing runs on {folder}. `hearthgate serve` starts a daemon{}.", service_hint()),
         )?;
+        match hearthgate_sandbox::landlock::kernel_abi() {
+            0 => output::print(DOUBTFUL, "This kernel has no Landlock, so roles would run under seccomp alone")?,
+            abi => output::print(PLAIN, &format!("Roles would run under Landlock ABI {abi} and seccomp"))?,
+        }
         show_pauses(&Pauses::load(&places))?;
     } else {
         instances.iter().try_for_each(|instance| show(instance))?;
     }
-    Ok(all_answered && !instances.is_empty())
+    // Last, since what runs may be running on an earlier and better config.
+    Sources::only(&common.places).load()?;
+    Ok(all_answered)
 }
 
 fn show(status: &Status) -> std::io::Result<()> {

@@ -58,10 +58,7 @@ pub async fn run(gateway: &'static Gateway, exchange: Arc<Exchange>, method: Str
         decision =
             gateway.brakes.lock().over_rate(&regime, &agent, call.subject().name, Instant::now()).unwrap_or(decision);
     }
-    let operation = Some(call.subject().name)
-        .filter(|name| *name != call.tool)
-        .or(Some(&call.method).filter(|it| *it != "tools/call" && !call.tool.ends_with(*it)).map(String::as_str));
-    let draft = Draft::new(&regime, identity, &call.tool, operation, call.arguments.clone().into());
+    let draft = Draft::new(&regime, identity, &call.tool, call.operation(), call.arguments.clone().into());
     let path = Path { gateway, regime: &regime, identity, exchange: &exchange, call: &call };
     let answer = match decision.verdict {
         Verdict::Block => {

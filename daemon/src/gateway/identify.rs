@@ -53,6 +53,14 @@ impl Call {
         }
     }
 
+    /// What the tool stands for, where its name does not say so.
+    pub fn operation(&self) -> Option<&str> {
+        match self.method.as_str() {
+            "tools/call" => Some(self.subject().name).filter(|name| *name != self.tool),
+            method => Some(method).filter(|method| !self.tool.ends_with(method)),
+        }
+    }
+
     /// What else would be run, which is neither shown nor recorded, and which an approval must still be bound to.
     pub fn withheld_arguments(&self) -> Option<&Value> {
         match &self.target {

@@ -1,7 +1,11 @@
 //! Reading JSON from a peer that we do not trust.
 
+use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex::bytes::{Captures, Regex};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
@@ -11,35 +15,50 @@ use super::{MAX_DEPTH, Object};
 const NUMBER_KEY: &str = "$serde_json::private::Number";
 /// Under its other private key, serde_json would parse a string as JSON again, with no bound on the total depth.
 const PRIVATE_KEYS: &str = "$serde_json::private::";
+/// A parsed value takes fifty times the two bytes that it can be written in.
+const MAX_VALUES: usize = 3_000_000;
 const OUTLINE_BYTES: usize = 8 << 10;
 const OUTLINE_STRING_BYTES: usize = 1 << 10;
 
 /// Parses one value, nested at most [`MAX_DEPTH`] deep. Of duplicate keys the last counts, and only it is passed on.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     let mut source = serde_json::Deserializer::from_slice(bytes);
-    let value = Bounded { depth: 0 }.deserialize(&mut source)?;
+    let value = Bounded { depth: 0, values: &Cell::new(0) }.deserialize(&mut source)?;
     source.end()?;
     Ok(value)
 }
 
-#[derive(Clone, Copy)]
-struct Bounded {
-    depth: usize,
+/// Replaces each half of a surrogate pair that stands alone. JavaScript writes one when it cuts an emoji, and Python
+/// for a file name that is not UTF-8.
+pub fn mend_surrogates(json: &[u8]) -> Cow<'_, [u8]> {
+    const ESCAPE: &str = r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})";
+    static ESCAPES: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(ESCAPE).ok());
+    let mend = |found: &Captures| found.get(1).map_or(found[0].to_vec(), |_| br"\ufffd".to_vec());
+    ESCAPES.as_ref().map_or(json.into(), |escapes| escapes.replace_all(json, mend))
 }
 
-impl Bounded {
+#[derive(Clone, Copy)]
+struct Bounded<'a> {
+    depth: usize,
+    values: &'a Cell<usize>,
+}
+
+impl Bounded<'_> {
     fn deeper<E: Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format_args!("nested deeper than the limit of {MAX_DEPTH} levels")));
         }
-        Ok(Self { depth: self.depth + 1 })
+        Ok(Self { depth: self.depth + 1, ..self })
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Bounded {
+impl<'de> DeserializeSeed<'de> for Bounded<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
+        if self.values.replace(self.values.get() + 1) == MAX_VALUES {
+            return Err(D::Error::custom(format_args!("more values than the limit of {MAX_VALUES}")));
+        }
         source.deserialize_any(self)
     }
 }
@@ -52,7 +71,7 @@ macro_rules! scalars {
     };
 }
 
-impl<'de> Visitor<'de> for Bounded {
+impl<'de> Visitor<'de> for Bounded<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -164,6 +183,12 @@ mod tests {
         assert!(parse(nested(MAX_DEPTH).as_bytes()).is_ok());
         assert!(parse(nested(MAX_DEPTH + 1).as_bytes()).unwrap_err().to_string().contains("deeper"));
         assert!(parse(br#"{"\u0024serde_json::private::RawValue":"[[1]]"}"#).is_err());
+    }
+
+    #[test]
+    fn the_number_of_values_is_bounded() {
+        let error = parse(format!("[{}true]", "true,".repeat(MAX_VALUES)).as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("more values"), "{error}");
     }
 
     proptest! {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::json::Outline;
+use super::json::{self, Outline};
 use super::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, into_object};
 
 const MAX_ID_BYTES: usize = 512;
@@ -41,10 +41,13 @@ impl Unreadable {
 
 /// One line's JSON: a message, or a batch of them.
 pub fn parse(line: &[u8]) -> Result<Value, Unreadable> {
-    super::json::parse(line).map_err(|error| {
+    json::parse(line).or_else(|error| {
         let mut outline = Outline::default();
         outline.feed(line);
-        Unreadable::new(&outline.members(), ErrorData::parse_error(format!("cannot read the JSON: {error}"), None))
+        let error = ErrorData::parse_error(format!("cannot read the JSON: {error}"), None);
+        let unreadable = Unreadable::new(&outline.members(), error);
+        // A reply is better read with one character lost. A request is not: it may be text to write.
+        unreadable.is_response.then(|| json::parse(&json::mend_surrogates(line)).ok()).flatten().ok_or(unreadable)
     })
 }
 
@@ -160,6 +163,15 @@ mod tests {
             assert_eq!((broken.id, broken.error.code, broken.is_response), (id, code, false), "{line}");
         }
         assert!(read(r#"{"jsonrpc":"2.0","id":1,"result":3}"#).unwrap_err().is_response);
+    }
+
+    #[test]
+    fn half_an_emoji_spoils_no_reply_and_is_refused_in_a_request() {
+        let text = r#"{"text":"\ud83d\udd25 \\ud83d \udcff \uD83D"}"#;
+        let answer = Ok(crate::mcp::object! {"text": "🔥 \\ud83d \u{fffd} \u{fffd}"});
+        let reply = read(&format!(r#"{{"jsonrpc":"2.0","id":1,"result":{text}}}"#));
+        assert_eq!(reply, Ok(Message::Response { id: json!(1), answer }));
+        assert!(read(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"m","params":{text}}}"#)).is_err());
     }
 
     #[test]
