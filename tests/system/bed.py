@@ -32,6 +32,10 @@ def obstacle() -> str | None:
     return None
 
 
+def run(command: list[str]) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL, check=False)
+
+
 class Bed:
     def __init__(self) -> None:
         self.configs: dict[str, str] = {}
@@ -54,7 +58,7 @@ class Bed:
     def sh(self, script: str) -> str:
         """Runs a script inside, as root, with the functions of stage.sh at hand."""
         command = [*EXEC, "bash", "-c", f". /share/stage.sh; set -e; {script}"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL)
+        done = run(command)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -72,7 +76,7 @@ class Bed:
     def call(self, tool: str, arguments: Json | None = None, **options: Any) -> Json:
         """The structured result of `hearthgate call`."""
         command = [*self.command("call", **options), tool, json.dumps(arguments or {}), "--json"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60, stdin=subprocess.DEVNULL)
+        done = run(command)
         assert done.stdout, done.stderr
         result: Json = json.loads(done.stdout)
         assert done.returncode == (0 if result["ok"] else 1), done.stderr

@@ -297,6 +297,8 @@ MORE = [
     case(service("daemonises"), "exits with status 0 and is started again"),
     case(service("leaky"), "was rejected", no=["MC4CAQ"]),
     case(service("report.timer"), "report.service, the job of report.timer", "template not found"),
+    case(service("never.timer"), "has never fired"),
+    case({"kind": "backups"}, "nightly.service", "status 0", "/srv/db/main", "db-1.sql, 4 days old"),
     case(service("paused"), "is stopped"),
     case(service("forker"), "limit of 5 tasks"),
     case(service("stale"), "reload failed", "app.conf:3"),
@@ -317,7 +319,7 @@ class TestFurtherFailures:
 
     @pytest.mark.parametrize(("arguments", "cause", "decoys"), MORE)
     def test_one_call_names_the_cause(self, host, arguments, cause, decoys):
-        check(host.call("incident_report", arguments), cause, decoys)
+        check(host.call("incident_report", arguments, backup_markers=["/srv/dumps/done"]), cause, decoys)
 
     def test_no_look_alike_is_blamed_and_no_kind_crowds_out_another(self, host):
         overview = host.call("overview")

@@ -19,17 +19,20 @@ impl crate::channel::Request for ContainersQuery {
 
 pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
     let host = &settings.config.host;
-    let mut groups = BTreeSet::new();
+    let (sockets, mut groups) = (host.container_sockets(), BTreeSet::new());
     if settings.places.system {
-        groups.extend(host.container_sockets().iter().filter_map(|socket| Some(socket.metadata().ok()?.gid())));
+        // A rootless engine's socket has its user's own group, which opens far more than the socket.
+        let shared = sockets.iter().filter(|socket| !socket.starts_with("/run/user"));
+        groups.extend(shared.filter_map(|socket| Some(socket.metadata().ok()?.gid())));
         // An engine that starts after us has no socket yet.
         groups.extend(["docker", "podman"].iter().filter_map(|name| Some(Group::from_name(name).ok()??.gid.as_raw())));
     }
-    Brief { groups: groups.into_iter().collect(), ..Brief::new(host)? }.alone()
+    Brief { groups: groups.into_iter().collect(), ..Brief::new(&(host, sockets))? }.alone()
 }
 
 pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
-    let containers = Arc::new(Containers::new(&orders.config()?));
+    let (host, sockets) = orders.config()?;
+    let containers = Arc::new(Containers::at(&host, sockets));
     Ok(Prepared::new(Some(super::collector::grants(containers.needs())), async move |context| {
         let answer = move |query| {
             let containers = containers.clone();

@@ -109,6 +109,11 @@ fn weight(line: &str) -> i64 {
     }
 }
 
+/// Whether a line is an error beyond doubt, even from a program that went on to report success.
+pub fn is_grave(line: &str) -> bool {
+    weight(line) >= 4 || (weight(line) > 0 && (Clue::of(line).is_some() || line.contains("No such file")))
+}
+
 /// The telling line among those, oldest first, of a run that `ended` then.
 pub fn last_words(lines: &[(Timestamp, &str)], ended: Timestamp) -> Option<LastWords> {
     let newest_first = || lines.iter().rev().filter(|(_, text)| !text.trim().is_empty());

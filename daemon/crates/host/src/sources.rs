@@ -63,7 +63,10 @@ pub enum CollectorQuery {
     ConfigFiles,
     Deployment,
     Advisories,
-    Storage,
+    /// The kernel's log is slow to search, so an overview does without.
+    Storage {
+        kernel_log: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

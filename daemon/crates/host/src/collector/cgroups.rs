@@ -55,12 +55,24 @@ impl Membership {
         Self::parse(&kernel::read(format!("/proc/{pid}/cgroup")).unwrap_or_default())
     }
 
+    /// The root of the cgroups that we can see. It has a limit when this host is itself a container.
+    pub fn root() -> Self {
+        let v1 = Some(format!("{ROOT}/memory")).filter(|folder| Path::new(folder).exists());
+        Self {
+            unified: Some(ROOT.into()),
+            v1: v1.map(|folder| ("memory".into(), folder)).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
     fn parse(text: &str) -> Self {
         let hierarchies: Vec<(&str, &str)> =
             text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')).collect();
         let path_in = |wanted| hierarchies.iter().find(|(name, _)| *name == wanted).map(|(_, path)| *path);
+        // Either hierarchy may be there without systemd using it.
+        let mut owners = [path_in("name=systemd"), path_in("")].into_iter().flatten().map(|path| owner(path).0);
         let mut membership =
-            Self { owner: owner(path_in("name=systemd").or(path_in("")).unwrap_or("")).0, ..Self::default() };
+            Self { owner: owners.find(|owner| *owner != Owner::default()).unwrap_or_default(), ..Self::default() };
         for (controllers, path) in &hierarchies {
             // A unit without accounting of its own is counted in its slice, whose figures are not the unit's.
             let (there, own) = owner(path);

@@ -124,7 +124,7 @@ impl<O: Opener> Collector<O> {
             Query::ConfigFiles => Facts::ConfigFiles(Ok(self.config_files().await)),
             Query::Deployment => Facts::Deployment(self.deployment().await),
             Query::Advisories => Facts::Advisories(self.advisories().await),
-            Query::Storage => Facts::Storage(self.storage().await),
+            Query::Storage { kernel_log } => Facts::Storage(self.storage(kernel_log).await),
         }
     }
 

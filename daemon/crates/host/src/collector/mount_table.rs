@@ -1,6 +1,6 @@
 //! The host's mounts, and paths resolved without touching one that might hang.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
@@ -92,6 +92,8 @@ pub struct FstabEntry {
 pub struct MountTable {
     /// The mounts that can be reached by their path.
     pub mounts: Vec<Mount>,
+    /// The position in `mounts` of each mount point.
+    points: HashMap<PathBuf, usize>,
     fstab: Vec<FstabEntry>,
 }
 
@@ -106,37 +108,39 @@ impl MountTable {
     pub fn parse(own: &str, init: &str, fstab: &str) -> Self {
         let mut mounts = reachable(own);
         let of_init = if own == init { Vec::new() } else { reachable(init) };
-        let same = |a: &Mount, b: &Mount| (&a.point, &a.device, &a.root) == (&b.point, &b.device, &b.root);
-        if of_init.iter().any(|theirs| theirs.point == "/" && mounts.iter().any(|ours| same(ours, theirs))) {
-            let own = std::mem::replace(&mut mounts, of_init);
-            for mount in &mut mounts {
-                mount.hidden = !own.iter().any(|ours| same(ours, mount));
-            }
-            for ours in own {
-                let known = mounts.iter().any(|theirs| theirs.device == ours.device || theirs.point == ours.point);
-                if !known && !ours.mount_read_only {
-                    mounts.push(ours);
-                }
-            }
+        let identity = |mount: &Mount| (mount.point.clone(), mount.device.clone(), mount.root.clone());
+        let ours: HashSet<_> = mounts.iter().filter(|_| !of_init.is_empty()).map(identity).collect();
+        if of_init.iter().any(|theirs| theirs.point == "/" && ours.contains(&identity(theirs))) {
+            let known: HashSet<&String> = of_init.iter().flat_map(|theirs| [&theirs.device, &theirs.point]).collect();
+            mounts.retain(|own| !own.mount_read_only && !known.contains(&own.device) && !known.contains(&own.point));
+            mounts.extend(
+                of_init.iter().map(|theirs| Mount { hidden: !ours.contains(&identity(theirs)), ..theirs.clone() }),
+            );
         }
-        Self { mounts, fstab: fstab.lines().filter_map(fstab_entry).collect() }
+        let points =
+            mounts.iter().enumerate().map(|(position, mount)| (mount.point.as_str().into(), position)).collect();
+        Self { mounts, points, fstab: fstab.lines().filter_map(fstab_entry).collect() }
+    }
+
+    /// The mounts on the way to `path`, innermost first.
+    fn leading_to(&self, path: &Path) -> impl Iterator<Item = &Mount> {
+        path.ancestors().filter_map(|folder| self.mounts.get(*self.points.get(folder)?))
     }
 
     pub fn holding(&self, path: &Path) -> Option<&Mount> {
-        self.mounts.iter().filter(|mount| path.starts_with(&mount.point)).max_by_key(|mount| mount.point.len())
+        self.leading_to(path).next()
     }
 
     /// The outermost mount on the way to `path` that may hang. An automount point that is not mounted counts.
     pub fn hazard(&self, path: &Path) -> Option<&Mount> {
-        let hazards = self.mounts.iter().filter(|mount| mount.point != "/" && mount.may_hang());
-        hazards.filter(|mount| path.starts_with(&mount.point)).min_by_key(|mount| mount.point.len())
+        self.leading_to(path).filter(|mount| mount.point != "/" && mount.may_hang()).last()
     }
 
     /// The mount points directly inside `mount`.
     pub fn inside(&self, mount: &Mount) -> Vec<String> {
         let is_child = |other: &&Mount| {
-            let point = Path::new(&other.point);
-            point.starts_with(&mount.point) && point.parent().and_then(|parent| self.holding(parent)) == Some(mount)
+            other.point.starts_with(&mount.point)
+                && Path::new(&other.point).parent().and_then(|parent| self.holding(parent)) == Some(mount)
         };
         self.mounts.iter().filter(is_child).map(|other| other.point.clone()).collect()
     }
@@ -185,7 +189,7 @@ impl MountTable {
 
     /// What /etc/fstab mounts at boot and is not mounted now.
     pub fn missing(&self) -> impl Iterator<Item = &FstabEntry> {
-        let is_mounted = |point: &Path| self.mounts.iter().any(|mount| Path::new(&mount.point) == point);
+        let is_mounted = |point: &Path| self.points.contains_key(point);
         self.fstab.iter().filter(move |entry| {
             let point = Path::new(&entry.point);
             entry.at_boot && !is_mounted(point) && !self.resolve(point).is_ok_and(|real| is_mounted(&real))

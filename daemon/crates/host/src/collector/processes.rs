@@ -132,7 +132,8 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
     for workload in workloads.iter_mut().filter(|workload| !is_listed(&workload.owner, services)) {
         workload.withhold();
     }
-    Ok(Activity { processes, workloads, cpu, oom_kills_since_boot: kernel::oom_kills(), partial })
+    let enclosure = Membership::root().usage().filter(|usage| usage.memory_limit_bytes.is_some());
+    Ok(Activity { processes, workloads, cpu, enclosure, oom_kills_since_boot: kernel::oom_kills(), partial })
 }
 
 fn workload(group: &Group, processes: &[Process]) -> Workload {

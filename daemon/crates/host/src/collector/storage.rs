@@ -1,13 +1,14 @@
 //! mdraid, ZFS, btrfs, ext4 and temperatures. Nothing here sends a command to a disk.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::kernel::{self, file_name, list};
-use super::{Collector, Opener, program, smart};
+use super::{Collector, Opener, journal, program, smart};
 use crate::facts::{Array, Storage, Temperature};
 
 impl<O: Opener> Collector<O> {
-    pub(super) async fn storage(&self) -> Result<Storage, String> {
+    pub(super) async fn storage(&self, kernel_log: bool) -> Result<Storage, String> {
         let mut storage = self.lanes.run("storage", self.config.timeout(), || survey(Path::new("/"))).await?;
         if storage.arrays.iter().any(|array| array.kind == "zfs") {
             match program::output("zpool", &["status", "-p"], self.config.timeout()).await {
@@ -16,6 +17,12 @@ impl<O: Opener> Collector<O> {
                     storage.arrays.extend(parse_zpool(&status));
                 }
                 Err(gap) => storage.gaps.push(format!("ZFS devices and error counts are unknown: {gap}")),
+            }
+        }
+        if kernel_log {
+            match journal::kernel(3, self.config.timeout()).await {
+                Ok(log) => storage.arrays.extend(io_errors(log.iter().map(|entry| entry.message.as_str()))),
+                Err(gap) => storage.gaps.push(format!("the kernel's I/O errors are unknown: {gap}")),
             }
         }
         match smart::from_udisks(&self.bus).await {
@@ -62,6 +69,20 @@ fn survey(root: &Path) -> Storage {
         temperatures: list(root.join("sys/class/hwmon")).iter().filter_map(|chip| hottest(chip)).collect(),
         gaps: Vec::new(),
     }
+}
+
+/// Disks in messages such as `critical medium error, dev sda, sector 8`. Empty drives of other kinds fail by nature.
+fn io_errors<'a>(messages: impl Iterator<Item = &'a str>) -> Vec<Array> {
+    let mut errors: BTreeMap<&str, u64> = BTreeMap::new();
+    let devices = messages.filter_map(|message| message.split_once(" error, dev ")?.1.split(',').next());
+    for device in devices.filter(|device| ["sd", "nvme", "vd", "mmcblk"].iter().any(|kind| device.starts_with(kind))) {
+        *errors.entry(device).or_default() += 1;
+    }
+    let disk = |(name, errors): (&str, u64)| {
+        let errors = vec![format!("{} in the kernel's log since boot", crate::text::count(errors, "I/O error"))];
+        Array { kind: "disk".into(), name: name.into(), errors, ..Array::default() }
+    };
+    errors.into_iter().map(disk).collect()
 }
 
 fn parse_mdstat(mdstat: &str) -> Vec<Array> {
@@ -223,6 +244,17 @@ md127 : inactive sdf[0](S)
             "nvme temp1 is at 84 °C, with a limit of 81 °C",
         ];
         assert_eq!(hypotheses(survey(root.path())), expected);
+    }
+
+    #[test]
+    fn io_errors_are_counted_by_disk() {
+        let log = [
+            "I/O error, dev sdb, sector 8",
+            "I/O error, dev sr0, sector 0",
+            "critical medium error, dev sdb, sector 9",
+        ];
+        let storage = Storage { arrays: io_errors(log.into_iter()), ..Storage::default() };
+        assert_eq!(hypotheses(storage), ["disk sdb has errors: 2 I/O errors in the kernel's log since boot"]);
     }
 
     #[test]

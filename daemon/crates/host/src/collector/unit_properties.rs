@@ -79,6 +79,7 @@ impl Properties {
             failed_condition: self.failed_condition(),
             triggers: owned("Triggers"),
             triggered_by: owned("TriggeredBy"),
+            last_fired: self.time("LastTriggerUSec"),
             possible_ports: self.possible_ports(),
             mentioned_paths: self.arguments().flat_map(clues::paths).map(str::to_owned).take(32).collect(),
             ..Unit::default()

@@ -87,6 +87,7 @@ impl<O: Opener> Collector<O> {
     async fn is_suspect(&self, unit: &Listed) -> bool {
         match (unit.active_state.as_str(), unit.load_state.as_str()) {
             ("failed" | "activating" | "deactivating", _) | (_, "bad-setting" | "error") => true,
+            ("active", _) if unit.sub_state == "elapsed" => true,
             ("active", _) if unit.name.ends_with(".service") && unit.sub_state == "running" => {
                 let restarts = self.bus.unit_property(&unit.name, "Service", "NRestarts").await;
                 restarts.map_or(true, |restarts| restarts.number("NRestarts").is_some())
@@ -156,8 +157,10 @@ impl<O: Opener> Collector<O> {
         healthy_lines: usize,
         of_jobs: bool,
     ) -> Result<(), String> {
+        let is_about_backups =
+            |path: &String| is_backup_name(path) || self.config.backup_markers.contains(&path.into());
         let has_history = |unit: &Unit| match of_jobs {
-            true => unit.is_failed() || is_backup_name(&unit.name),
+            true => unit.is_failed() || is_backup_name(&unit.name) || unit.mentioned_paths.iter().any(is_about_backups),
             false => !unit.is_active() || unit.restarts.is_some() || unit.reload_failed || healthy_lines > 0,
         };
         // What a restarted unit has written since says nothing of why it ended.
@@ -171,7 +174,7 @@ impl<O: Opener> Collector<O> {
         let logs = journal::recent(&wanted, lines, self.config.timeout()).await?;
         for (position, Examined { properties, unit }) in examined.iter_mut().enumerate() {
             if let Some(log) = logs.get(&unit.name) {
-                add_history(unit, properties, log, if position == 0 { healthy_lines } else { 0 });
+                add_history(unit, properties, log, if position == 0 { healthy_lines } else { 0 }, of_jobs);
                 if of_jobs {
                     unit.failed_runs = history::failed_runs(log);
                 }
@@ -229,12 +232,13 @@ fn last_run(known: Option<Run>, log: &[Entry], secrets: &KnownSecrets) -> Option
     }
 }
 
-fn add_history(unit: &mut Unit, properties: &Properties, log: &[Entry], healthy_lines: usize) {
+fn add_history(unit: &mut Unit, properties: &Properties, log: &[Entry], healthy_lines: usize, is_job: bool) {
     let secrets = properties.secrets();
     let has_ended = !unit.is_active() || unit.restarts.is_some();
     if let Some((mut run, output)) = last_run(unit.last_run.take(), log, &secrets).filter(|_| has_ended) {
         // What a unit wrote on its way to a clean end is not for one who may not search its log.
-        if run.result == "success" && unit.restarts.is_none() {
+        let hides_failure = is_job && run.last_words.as_ref().is_some_and(|words| crate::clues::is_grave(&words.cause));
+        if run.result == "success" && unit.restarts.is_none() && !hides_failure {
             run.last_words = None;
         } else {
             unit.log = output;

@@ -31,7 +31,10 @@ impl Engine {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Err("the engine is stopped".into()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                return Err("this user is not in the socket's group".into());
+                return Err(match socket.starts_with("/run/user") {
+                    true => "a rootless engine, which only a Hearthgate run by its own user can ask".into(),
+                    false => "this user is not in the socket's group".into(),
+                });
             }
             Err(error) => return Err(error.to_string()),
         };

@@ -47,9 +47,14 @@ impl HostConfig {
 impl Containers {
     /// Call this before the sandbox closes. It needs no runtime.
     pub fn new(config: &HostConfig) -> Self {
+        Self::at(config, config.container_sockets())
+    }
+
+    /// With [`HostConfig::container_sockets`] as a more privileged process found them.
+    pub fn at(config: &HostConfig, found: Vec<PathBuf>) -> Self {
         let mut sockets = Vec::new();
         // podman-docker links Docker's socket to Podman's.
-        for socket in config.container_sockets().into_iter().map(|socket| socket.canonicalize().unwrap_or(socket)) {
+        for socket in found.into_iter().map(|socket| socket.canonicalize().unwrap_or(socket)) {
             if !sockets.contains(&socket) {
                 sockets.push(socket);
             }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::run::explain;
+use super::run::{explain, said};
 use super::{Confidence, Context, Diagnosis, Finding, Severity};
 use crate::facts::{BackupsEvidence, Entry, Marker, Unit};
 use crate::text::{ago, bytes, count, seconds_between, span};
@@ -23,17 +23,22 @@ pub fn is_backup_file(entry: &Entry) -> bool {
 impl Unit {
     /// Whether `time` falls in a run of this unit that failed. A file's clock may lag by a tick.
     pub(crate) fn was_failing_at(&self, time: Timestamp) -> bool {
-        let last = self.last_run.as_ref().filter(|run| run.result != "success" && self.failed_runs.is_empty());
+        let last = self
+            .last_run
+            .as_ref()
+            .filter(|run| self.is_failing_job() && (run.result == "success" || self.failed_runs.is_empty()));
         let lead = |run: &crate::facts::Run| 1000 * (run.ran_seconds.unwrap_or(0).min(1 << 32) as i64 + 1);
         let last = last.and_then(|run| Some((run.ended?.as_millisecond() - lead(run), run.ended?.as_millisecond())));
         let runs = self.failed_runs.iter().map(|(start, end)| (start.as_millisecond(), end.as_millisecond()));
         runs.chain(last).any(|(start, end)| (start - 20..=end).contains(&time.as_millisecond()))
     }
 
-    /// Whether its last run failed, or never began.
+    /// Whether its last run failed, never began, or wrote an error and exited 0 all the same.
     pub(crate) fn is_failing_job(&self) -> bool {
-        let last_failed =
-            self.last_run.as_ref().is_some_and(|run| !matches!(&*run.result, "success" | "exec-condition"));
+        let last_failed = self.last_run.as_ref().is_some_and(|run| {
+            !matches!(&*run.result, "success" | "exec-condition")
+                || run.last_words.as_ref().is_some_and(|words| words.is_error)
+        });
         self.name.ends_with(".service") && (self.is_failed() || last_failed)
     }
 }
@@ -80,13 +85,16 @@ fn failed_job(job: &Unit, evidence: &BackupsEvidence, context: Context) -> Findi
         .and_then(|run| run.ended)
         .map(|ended| format!(" {}", ago(ended, context.now)))
         .unwrap_or_default();
-    let mut finding = match job.last_run.as_ref().filter(|run| run.result == "dependency") {
-        Some(_) => Finding::new(
-            Severity::Critical,
-            &job.name,
-            format!("a unit that it requires did not start ({})", job.inactive_requirements.join(", ")),
-        ),
-        None => explain(job, None),
+    let clause = |text: String| Finding::new(Severity::Critical, &job.name, text);
+    let mut finding = match job.last_run.as_ref().map(|run| (run.result.as_str(), &run.last_words)) {
+        Some(("dependency", _)) => {
+            clause(format!("a unit that it requires did not start ({})", job.inactive_requirements.join(", ")))
+        }
+        Some(("success", Some(words))) => clause(format!("it exited with status 0, but only after {}", said(words)))
+            .because(job.log.clone())
+            .sure(Confidence::Medium)
+            .step(format!("Fix what {} reports, and make its script stop at an error (set -eo pipefail).", job.name)),
+        _ => explain(job, None),
     };
     finding = finding.led_by(&format!("The backup job {} failed{ended}: ", job.name));
     for marker in evidence.markers.iter().filter(|marker| job.mentioned_paths.contains(&marker.path)) {

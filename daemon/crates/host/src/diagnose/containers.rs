@@ -71,6 +71,14 @@ fn fault(container: &Container, context: Context) -> Option<Finding> {
             severity: Severity::Warning,
             ..ending(container).led_by("is running, but a process in it was lost: ")
         },
+        ("exited", ..) if container.may_be_unnoticed_oom() && !is_old => {
+            let limit = bytes(container.memory_limit_bytes.unwrap_or(0));
+            let text = format!(
+                "got SIGKILL{}, either at its memory limit of {limit} or from a stop command; Podman does not always record which",
+                when(container, context)
+            );
+            say(Severity::Warning, text).sure(Confidence::Low)
+        }
         _ if container.has_crashed() && !is_litter => {
             let gave_up = if container.restart_count > 0 { format!(" after {restarts}") } else { String::new() };
             ending(container).led_by(&format!("died{}{gave_up}: ", when(container, context)))

@@ -1,7 +1,7 @@
 //! What takes the memory and the CPU, by unit and container.
 
 use super::{Confidence, Diagnosis, Finding, Severity, control};
-use crate::facts::{CpuEvidence, Memory, MemoryEvidence, Owner, Pressure, Process, Usage, Workload};
+use crate::facts::{CpuEvidence, MemoryEvidence, Owner, Pressure, Process, Usage, Workload};
 use crate::text::{bytes, count, percent, some_of, span};
 
 /// Less than this is not worth naming on a host with memory to spare.
@@ -9,8 +9,18 @@ const NOTABLE_BYTES: u64 = 64 << 20;
 /// Of one CPU.
 const NOTABLE_CPU_PERCENT: u64 = 15;
 
-pub fn is_memory_short(memory: &Memory) -> bool {
-    memory.used_percent >= 90 || memory.pressure.as_ref().is_some_and(|pressure| pressure.full_10s >= 10.0)
+/// How much memory is used and how much there is, by the tighter of the machine and the container that we are in.
+fn memory_room(evidence: &MemoryEvidence) -> (u64, u64) {
+    let machine = (evidence.memory.used_bytes, evidence.memory.total_bytes);
+    let enclosure = evidence.enclosure.as_ref().and_then(|usage| Some((usage.memory_bytes, usage.memory_limit_bytes?)));
+    enclosure.filter(|(used, limit)| percent(*used, *limit) > evidence.memory.used_percent.max(50)).unwrap_or(machine)
+}
+
+pub fn is_memory_short(evidence: &MemoryEvidence) -> bool {
+    let (used, total) = memory_room(evidence);
+    // Pressure alone proves nothing about the host: one unit at its own limit raises it too.
+    let is_stalling = evidence.memory.pressure.as_ref().is_some_and(|pressure| pressure.full_10s >= 10.0);
+    percent(used, total) >= if is_stalling { 70 } else { 90 }
 }
 
 /// Whether tasks have been kept waiting for a CPU for a while, and not just in a burst.
@@ -56,7 +66,8 @@ pub fn at_limit(owner: &Owner, usage: &Usage) -> Option<Finding> {
 }
 
 fn members(workload: &Workload) -> String {
-    let program = if workload.program.is_empty() { String::new() } else { format!(" ({})", workload.program) };
+    let is_named = workload.program.is_empty() || workload.owner.name().is_none();
+    let program = if is_named { String::new() } else { format!(" ({})", workload.program) };
     format!("{}{program}", count(workload.processes, "process"))
 }
 
@@ -66,16 +77,17 @@ fn footprint(workload: &Workload) -> u64 {
 
 pub fn memory(evidence: &MemoryEvidence) -> Diagnosis {
     let memory = &evidence.memory;
-    let severity = match memory.used_percent {
+    let (used, total) = memory_room(evidence);
+    let severity = match percent(used, total) {
         97.. => Severity::Critical,
-        _ if is_memory_short(memory) => Severity::Warning,
+        _ if is_memory_short(evidence) => Severity::Warning,
         _ => Severity::Notice,
     };
     let state = format!(
         "Memory is {}short ({} of {} available)",
         if severity == Severity::Notice { "not " } else { "" },
-        bytes(memory.available_bytes),
-        bytes(memory.total_bytes)
+        bytes(total.saturating_sub(used)),
+        bytes(total)
     );
     let mut users: Vec<(u64, Finding)> = Vec::new();
     if let Some(workload) = evidence.workloads.iter().max_by_key(|workload| footprint(workload)) {
@@ -122,7 +134,7 @@ pub fn memory(evidence: &MemoryEvidence) -> Diagnosis {
         evidence.workloads.iter().filter_map(|workload| at_limit(&workload.owner, &workload.usage)).collect();
     match largest {
         Some((size, finding)) if severity != Severity::Notice || size >= NOTABLE_BYTES => {
-            let explains = severity == Severity::Notice || size > memory.used_bytes / 5;
+            let explains = severity == Severity::Notice || size > used / 5;
             findings.push(Finding { hypothesis: summary.clone(), ..finding }.sure(if explains {
                 Confidence::High
             } else {
@@ -165,7 +177,11 @@ pub fn cpu(evidence: &CpuEvidence) -> Diagnosis {
                 .unwrap_or_default();
             let text = format!("{name} uses {}% of one CPU in {}{since}{waits}", used(workload), members(workload));
             let finding = Finding::new(
-                if strained || runaway.is_some() { Severity::Warning } else { Severity::Notice },
+                if (strained && used(workload) >= 50) || runaway.is_some() {
+                    Severity::Warning
+                } else {
+                    Severity::Notice
+                },
                 &name,
                 text,
             );

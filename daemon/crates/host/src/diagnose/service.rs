@@ -114,6 +114,17 @@ fn fault(unit: &Unit, evidence: &ServiceEvidence, context: Context) -> Option<Fi
         "activating" | "deactivating" if seconds_in_state(unit, context) > PATIENCE_SECONDS => {
             return stalled(unit, context);
         }
+        "active" if unit.sub_state == "elapsed" && unit.last_fired.is_none() => {
+            let finding = Finding::new(
+                Severity::Warning,
+                name,
+                format!("{name} is active, but has never fired and has no time at which it will"),
+            );
+            return Some(
+                finding
+                    .step("Give it an OnCalendar= in the future; OnUnitActiveSec= needs OnBootSec= for the first run."),
+            );
+        }
         "active" => return hampered(unit),
         _ => return None,
     };

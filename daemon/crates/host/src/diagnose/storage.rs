@@ -44,6 +44,7 @@ fn array(array: &Array) -> Option<Finding> {
         "mdraid" => finding.run("mdadm --detail", &[&format!("/dev/{name}")]),
         "zfs" => finding.run("zpool status -v", &[name]),
         "btrfs" => finding.run("btrfs filesystem show", &[name]),
+        "disk" => finding.run("smartctl --all", &[&format!("/dev/{name}")]),
         _ => finding.run("e2fsck -n", &[&format!("/dev/{name}")]),
     })
 }

@@ -84,6 +84,11 @@ impl Container {
             || (self.restart_count > 0 && (self.is_running() || between_runs) && since(self.started_at) < probation)
     }
 
+    /// On cgroup v1 Podman can miss an OOM kill.
+    pub fn may_be_unnoticed_oom(&self) -> bool {
+        self.engine == "podman" && self.exit_code == Some(137) && self.memory_limit_bytes.is_some() && !self.oom_killed
+    }
+
     /// It ended in a way that is not a clean exit or a plain stop.
     pub fn has_crashed(&self) -> bool {
         let by_stop_signal = self.on_request.is_none() && matches!(self.exit_code, Some(130 | 137 | 143));

@@ -50,7 +50,7 @@ pub enum Evidence {
     Disk(DiskEvidence),
     Service(ServiceEvidence),
     Containers(ContainersEvidence),
-    Memory(MemoryEvidence),
+    Memory(Box<MemoryEvidence>),
     Cpu(CpuEvidence),
     Backups(BackupsEvidence),
     Certificates(CertificatesEvidence),
@@ -131,7 +131,9 @@ records! {
 
     pub struct MemoryEvidence {
         pub memory: Memory,
-        pub oom_kills_since_boot: u64,
+        /// The limit of the container that this host is, and its use of it.
+ pub enclosure: Option<Usage>,
+pub oom_kills_since_boot: u64,
         /// The largest, and any that is at a limit.
         pub workloads: Vec<Workload>,
         pub processes: Vec<Process>,

@@ -69,7 +69,9 @@ pub memory_limit_bytes: Option<u64>,
         pub processes: Vec<Process>,
         pub workloads: Vec<Workload>,
         pub cpu: Cpu,
-        pub oom_kills_since_boot: u64,
+        /// Where this host is a container with a memory limit, which /proc/meminfo need not show.
+ pub enclosure: Option<Usage>,
+pub oom_kills_since_boot: u64,
         /// /proc hides other users' processes from us.
         pub partial: Flag,
     }

@@ -10,7 +10,7 @@ records! {
         pub gaps: Vec<String>,
     }
 
-    /// An mdraid array, a ZFS pool, or a btrfs or ext4 filesystem.
+    /// An mdraid array, a ZFS pool, a btrfs or ext4 filesystem, or a disk that has had errors.
     pub struct Array {
         pub kind: String,
         pub name: String,

@@ -78,8 +78,11 @@ impl<S: Sources> Inquiry<'_, S> {
         let (sources, config) = (self.sources, self.context.config);
         let path = Path::new(&marker.path);
         let folder = if marker.folder { path } else { path.parent().unwrap_or(path) }.display().to_string();
-        if marker.unreadable || !(marker.folder || config.allows_disk(&folder)) {
+        if marker.unreadable {
             return;
+        } else if !marker.folder && !config.allows_disk(&folder) {
+            return self
+                .note([format!("{folder} is not in host.disks, so the backups beside the marker are unchecked")]);
         }
         let listing = ask!(sources.probe, Newest { folder }).await;
         let mut entries = match listing {

@@ -35,10 +35,10 @@ impl<S: Sources> Inquiry<'_, S> {
                 .filter(|(rank, workload)| *rank < SHOWN || is_limited(&workload.usage));
             evidence.workloads = workloads.map(|(_, workload)| workload).collect();
             evidence.processes = top(activity.processes, |process| process.memory_bytes);
+            evidence.enclosure = activity.enclosure;
             evidence.oom_kills_since_boot = activity.oom_kills_since_boot;
         }
-        if (self.depth == Depth::Thorough || is_memory_short(&evidence.memory)) && !self.context.config.disks.is_empty()
-        {
+        if (self.depth == Depth::Thorough || is_memory_short(&evidence)) && !self.context.config.disks.is_empty() {
             let used = |filesystem: &Filesystem| filesystem.usage.as_ref().map_or(0, |usage| usage.used_bytes);
             let mut tmpfs = ask!(sources.collector, Filesystems { path: None }).await.unwrap_or_default();
             tmpfs.retain(|filesystem| filesystem.fs_type == "tmpfs" && used(filesystem) >= 16 << 20);

@@ -48,14 +48,15 @@ impl<'a, S: Sources> Inquiry<'a, S> {
             Kind::Disk => Evidence::Disk(self.disk(target.path.clone()).await?),
             Kind::Service => Evidence::Service(self.services(target.service.clone(), usize::MAX).await?),
             Kind::Containers => Evidence::Containers(self.containers(target.container.clone()).await?),
-            Kind::Memory => Evidence::Memory(self.memory().await?),
+            Kind::Memory => Evidence::Memory(self.memory().await?.into()),
             Kind::Cpu => Evidence::Cpu(self.cpu().await?),
             Kind::Backups => Evidence::Backups(self.backups().await?),
             Kind::Certificates => Evidence::Certificates(self.certificates().await?),
             Kind::Config => Evidence::Config(self.config_files().await?),
             Kind::Deployment => Evidence::Deployment(ask!(sources.collector, Deployment).await?),
             Kind::Storage => {
-                let mut storage = ask!(sources.collector, Storage).await?;
+                let mut storage =
+                    ask!(sources.collector, Storage { kernel_log: self.depth == Depth::Thorough }).await?;
                 self.note(storage.gaps.drain(..));
                 let is_bare = storage == Default::default() && self.depth == Depth::Thorough;
                 self.note(is_bare.then(|| "this host shows no array, pool, SMART data or temperature sensor".into()));

@@ -76,11 +76,13 @@ pub async fn overview((): (), config: &HostConfig, sources: &impl Sources) -> Ou
                 !faults.iter().any(|fault| fault.subject == told.subject)
             });
         }
+        // A limit that a unit or container has hit shows under its own kind and under memory.
         faults.retain(|fault| {
-            kind != Kind::Memory
-                || !problems
-                    .iter()
-                    .any(|(_, told, _)| told.subject == fault.subject && fault.hypothesis.contains("OOM"))
+            let repeats = |(other, told, _): &(Kind, Finding, Value)| {
+                told.hypothesis == fault.hypothesis
+                    || (*other == Kind::Containers && kind == Kind::Memory && told.subject == fault.subject)
+            };
+            !problems.iter().any(repeats)
         });
         problems.extend(faults.into_iter().map(|finding| {
             let arguments = next(kind, &finding, &evidence);
