@@ -33,6 +33,10 @@ impl Entry {
             }
             Self::Address { url, token } => {
                 let Some(http) = client.http else { return entry };
+                let has_token = [http.headers, "bearer_token_env_var"].iter().any(|key| entry.contains_key(*key));
+                if token.is_none() && has_token && url_of(&entry) == Some((http.url, url)) {
+                    return entry;
+                }
                 entry
                     .retain(|key, _| key == http.url || !URL_KEYS.contains(&&**key) && !PROGRAM_KEYS.contains(&&**key));
                 set_kind(&mut entry, http.kind);

@@ -6,8 +6,8 @@ use crate::table::FromEnv;
 use crate::{Client, Error};
 
 /// The address that the owner typed, with the daemon's path if it has none.
-pub fn address(typed: &str) -> Result<String, Error> {
-    let mut url = checked(typed.trim()).map_err(|problem| Error::Usage(format!("--url: {problem}")))?;
+pub fn address(typed: &str, plain_http: bool) -> Result<String, Error> {
+    let mut url = checked(typed.trim(), plain_http).map_err(|problem| Error::Usage(format!("--url: {problem}")))?;
     if url.path() == "/" {
         url.set_path("/mcp");
     }
@@ -15,7 +15,7 @@ pub fn address(typed: &str) -> Result<String, Error> {
 }
 
 /// An address that a token may be sent to, and that may stand on a command line.
-pub(crate) fn checked(text: &str) -> Result<Url, &'static str> {
+pub(crate) fn checked(text: &str, plain_http: bool) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("the address must look like https://nas.lan:8790/mcp")?;
     let on_loopback = match url.host() {
@@ -26,8 +26,8 @@ pub(crate) fn checked(text: &str) -> Result<Url, &'static str> {
     };
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
         Err("the address has a user or a query, which may be a secret and would show in the list of processes")
-    } else if url.scheme() == "http" && !on_loopback {
-        Err("plain HTTP is used on loopback only, since anybody on the way could read the token; use https")
+    } else if url.scheme() == "http" && !on_loopback && !plain_http {
+        Err("plain HTTP beyond loopback shows the token to the network; use https")
     } else {
         Ok(url)
     }

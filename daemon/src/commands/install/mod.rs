@@ -173,7 +173,7 @@ impl Target {
         let (path, title) = (file.path.display().to_string(), client.title);
         let comment =
             document.unreadable_comment.map(|line| format!("{title} cannot read the comment on line {line}."));
-        let notes: Vec<_> = notes.iter().cloned().chain(comment).collect();
+        let notes: Vec<_> = notes.iter().filter(|_| !plan.changes.is_empty()).cloned().chain(comment).collect();
         let diff = plan.diff(&path, client.syntax);
         if common.json {
             let backup = written.iter().flatten().next().map(|backup| backup.display().to_string());

@@ -13,6 +13,10 @@ use crate::config::{ConfigError, Sources};
 
 const SHIM: &str = "hearthgate-shim";
 const NO_SHIM: &str = "hearthgate-shim is neither beside hearthgate nor in PATH";
+const OWN_CERTIFICATE: &str =
+    "If the daemon made its own certificate, add --fingerprint; `hearthgate status` there shows it.";
+const NO_REMOTE_NARROWING: &str = "with --url the token alone says what a client may do: in place of --tools and \
+    --read-only, set `tools` or `read_only` under [agents.NAME] in the daemon's config";
 
 #[derive(Default, clap::Args)]
 pub struct RouteArgs {
@@ -38,11 +42,14 @@ pub struct RouteArgs {
     #[arg(long, value_name = "FILE", requires = "url")]
     pub token_file: Option<PathBuf>,
     /// Trust only the certificate with this SHA-256
-    #[arg(long, value_name = "SHA256", requires = "url")]
+    #[arg(long, value_name = "SHA256", requires = "url", conflicts_with = "ca_file")]
     pub fingerprint: Option<String>,
     /// Trust the certificate authority in this file
     #[arg(long, value_name = "FILE", requires = "url")]
     pub ca_file: Option<PathBuf>,
+    /// Let the token cross a network unencrypted, as inside a VPN
+    #[arg(long, requires = "url", conflicts_with_all = ["fingerprint", "ca_file"])]
+    pub plain_http: bool,
 }
 
 pub struct Route {
@@ -64,8 +71,9 @@ impl Route {
         let mut narrowing = flag("--tools", globs.map(|globs| globs.join(",")));
         narrowing.extend(args.read_only.then(|| "--read-only".into()));
         match &args.url {
+            Some(_) if !narrowing.is_empty() => Err(ConfigError(NO_REMOTE_NARROWING.into()).into()),
             Some(url) => {
-                Self::over_http(&remote::address(url).map_err(usage)?, args, narrowing, client, may_hold_token)
+                Self::over_http(&remote::address(url, args.plain_http).map_err(usage)?, args, client, may_hold_token)
             }
             None => Self::local(args, narrowing, common),
         }
@@ -94,50 +102,45 @@ impl Route {
         Ok(Self { entry: Entry::Program([words, narrowing].concat()), token_to_save: None, notes })
     }
 
-    fn over_http(
-        url: &str,
-        args: &RouteArgs,
-        narrowing: Vec<String>,
-        client: &Client,
-        may_hold_token: Option<bool>,
-    ) -> anyhow::Result<Self> {
-        let pasted =
-            std::env::var(TOKEN_VARIABLE).ok().filter(|_| may_hold_token.is_some() && args.token_file.is_none());
-        let token = remote::token(&pasted.unwrap_or_default()).map_err(usage)?;
-        let existing = |name: &str, file: &Option<PathBuf>| -> anyhow::Result<Vec<String>> {
-            let Some(file) = file else { return Ok(Vec::new()) };
-            file.metadata().map_err(|error| ConfigError(format!("{name} {}: {error}", file.display())))?;
-            Ok(vec![name.into(), text(&places::absolute(file)?)?])
-        };
+    fn over_http(url: &str, args: &RouteArgs, client: &Client, may_hold_token: Option<bool>) -> anyhow::Result<Self> {
         let fingerprint = args.fingerprint.as_deref().map(remote::fingerprint).transpose().map_err(usage)?;
-        let trust = [flag("--fingerprint", fingerprint), existing("--ca-file", &args.ca_file)?].concat();
+        let trust = [flag("--fingerprint", fingerprint), file_flag("--ca-file", &args.ca_file)?].concat();
         let mut notes = Vec::new();
-        if token.is_none() && args.token_file.is_none() {
+        match (url.starts_with("https:"), trust.first()) {
+            (true, None) => notes.push(OWN_CERTIFICATE.into()),
+            (false, Some(name)) => return Err(ConfigError(format!("{name} goes with an https address")).into()),
+            _ => {}
+        }
+        let takes_token = may_hold_token.is_some() && args.token_file.is_none();
+        let pasted = std::env::var(TOKEN_VARIABLE).ok().filter(|_| takes_token);
+        let token = remote::token(&pasted.unwrap_or_default()).map_err(usage)?;
+        let name = format!("{}-{}", client.name, crate::text::short_hash(url.as_bytes()));
+        let saved = places::home()?.join(".local/state/hearthgate-tokens").join(name);
+        let was_saved = takes_token && token.is_none() && saved.exists();
+        if token.is_none() && args.token_file.is_none() && !was_saved {
             let title = client.title;
             notes.push(format!(
                 "The entry has no token: {title} must pass it in {TOKEN_VARIABLE}, or use --token-file."
             ));
         }
-        if trust.is_empty() && url.starts_with("https:") {
-            notes.push(
-                "If the daemon made its own certificate, add --fingerprint; `hearthgate status` there shows it.".into(),
-            );
-        }
-        // Only the shim pins a certificate, narrows the tools, or reads a token's file.
-        let shim_flags = [existing("--token-file", &args.token_file)?, trust, narrowing].concat();
-        if shim_flags.is_empty() && remote::is_native(client, token.is_some(), may_hold_token == Some(true)) {
+        // Only the shim pins a certificate or reads a token's file.
+        let needs_shim = !trust.is_empty() || args.token_file.is_some() || was_saved;
+        if !needs_shim && remote::is_native(client, token.is_some(), may_hold_token == Some(true)) {
             return Ok(Self { entry: Entry::Address { url: url.into(), token }, token_to_save: None, notes });
         }
-        let name = format!("{}-{}", client.name, crate::text::short_hash(url.as_bytes()));
-        let saved = places::home()?.join(".local/state/hearthgate-tokens").join(name);
-        let uses_saved = token.is_some() || args.token_file.is_none() && may_hold_token.is_some() && saved.exists();
-        if uses_saved {
-            notes.retain(|note| !note.contains(TOKEN_VARIABLE));
-        }
-        let start = vec![shim()?.context(NO_SHIM)?, "--url".into(), url.into()];
-        let words = [start, flag("--token-file", uses_saved.then(|| text(&saved)).transpose()?), shim_flags].concat();
+        let mut words = vec![shim()?.context(NO_SHIM)?, "--url".into(), url.into()];
+        words.extend(flag("--token-file", (token.is_some() || was_saved).then(|| text(&saved)).transpose()?));
+        words.extend(file_flag("--token-file", &args.token_file)?.into_iter().chain(trust));
+        words.extend(args.plain_http.then(|| "--plain-http".into()));
         Ok(Self { entry: Entry::Program(words), token_to_save: token.map(|token| (saved, token)), notes })
     }
+}
+
+/// The error leaves the path out, which may be the token itself by mistake.
+fn file_flag(name: &str, file: &Option<PathBuf>) -> anyhow::Result<Vec<String>> {
+    let Some(file) = file else { return Ok(Vec::new()) };
+    file.metadata().map_err(|error| ConfigError(format!("{name}: cannot find that file: {error}")))?;
+    Ok(vec![name.into(), text(&places::absolute(file)?)?])
 }
 
 pub fn import_setup(jail_unknown: bool, common: &Common) -> anyhow::Result<import::Setup> {

@@ -1,5 +1,7 @@
 //! JSON, with or without comments.
 
+use std::borrow::Cow;
+
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode};
@@ -11,6 +13,8 @@ use super::{ListEdit, misplaced};
 use crate::entry::Object;
 use crate::{Client, Error, Syntax};
 
+/// A noncharacter, which Unicode sets aside for such use.
+const STAND_IN: &str = "\u{10ffff}";
 const JSONC: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -30,6 +34,7 @@ fn syntax_error(error: ParseError) -> Error {
 
 /// The values, and the line of the first comment if the client reads none.
 pub fn read(text: &str, client: &Client) -> Result<(Object, Option<usize>), Error> {
+    let text = &*hide_half_characters(text);
     let strict = client.syntax == Syntax::Json;
     let collect = CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
     let options = ParseOptions { allow_trailing_commas: !strict, ..JSONC };
@@ -94,9 +99,32 @@ impl Reader<'_> {
 }
 
 pub fn edit(text: &str, old: &Object, new: &Object) -> Result<String, Error> {
-    let root = CstRootNode::parse(text, &JSONC).map_err(syntax_error)?;
+    let hidden = hide_half_characters(text);
+    let root = CstRootNode::parse(&hidden, &JSONC).map_err(syntax_error)?;
     edit_object(&root.object_value_or_set(), old, new);
-    Ok(root.to_string())
+    Ok(if hidden == text { root.to_string() } else { root.to_string().replace(STAND_IN, "\\") })
+}
+
+/// JavaScript writes `\ud83d` alone when it cuts a string inside an emoji, as clients do to their history. That is JSON,
+/// but no Rust string, so its backslash is swapped for a stand-in while the text is parsed.
+fn hide_half_characters(text: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut hidden, mut copied, mut next) = (String::new(), 0, 0);
+    for (at, _) in text.match_indices('\\') {
+        if at < next {
+            continue;
+        }
+        next = at + 2;
+        match (unit(at), unit(at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => next = at + 12,
+            (Some(0xd800..0xe000), _) => {
+                hidden.extend([&text[copied..at], STAND_IN]);
+                copied = at + 1;
+            }
+            _ => {}
+        }
+    }
+    if copied == 0 || text.contains(STAND_IN) { text.into() } else { (hidden + &text[copied..]).into() }
 }
 
 fn edit_object(node: &CstObject, old: &Object, new: &Object) {
@@ -115,7 +143,10 @@ fn edit_object(node: &CstObject, old: &Object, new: &Object) {
 }
 
 fn edit_list(node: &CstArray, edit: ListEdit) {
+    let opening_space = || node.child_at_index(1).filter(CstNode::is_whitespace);
+    let opens_tightly = opening_space().is_none();
     node.elements().into_iter().take(edit.remove_first).for_each(CstNode::remove);
+    opening_space().into_iter().filter(|_| opens_tightly).for_each(CstNode::remove);
     let elements = node.elements();
     for (at, value) in edit.replace {
         if let Some(word) = elements[at].as_string_lit() {

@@ -25,7 +25,9 @@ pub fn wrap(entry: &Object, client: &Client, setup: &Setup, named: bool) -> Move
     if has_variable(url) || without_keys(url) != url {
         return Err("its address may hold a secret, which would show in the list of processes".into());
     }
-    remote::checked(url)?;
+    if remote::checked(url, false)?.path() == "/" {
+        return Err("its address has no path, and the shim would add /mcp".into());
+    }
     let from_env = if let FromEnv::Key(key) = http.from_env { Some(key) } else { None };
     if let Some(key) =
         SIGN_IN_KEYS.into_iter().chain(from_env).find(|key| entry.get(*key).is_some_and(|it| it != false))
@@ -51,7 +53,9 @@ pub fn wrap(entry: &Object, client: &Client, setup: &Setup, named: bool) -> Move
 
 /// The client's own entry again, if `inner` is what [`wrap`] wrote.
 pub fn unwrap(entry: &Object, inner: &[Value], client: &Client) -> Option<Object> {
-    let ([shim, flag, url], http) = (<&[Value; 3]>::try_from(inner).ok()?, client.http?);
+    let [shim, flag, url] =
+        <&[Value; 3]>::try_from(inner.strip_suffix(&["--use-proxy".into()]).unwrap_or(inner)).ok()?;
+    let http = client.http?;
     let env = entry.get(client.env)?.as_object().filter(|env| env.len() == 1)?;
     let token = env.get(TOKEN_VARIABLE)?.as_str()?;
     if file_name(text(shim)) != "hearthgate-shim" || flag != "--url" {
