@@ -1,6 +1,7 @@
 //! JSON, with or without comments.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
@@ -51,7 +52,7 @@ pub fn read(text: &str, client: &Client) -> Result<(Object, Option<usize>), Erro
                     return Err(Error::at(text.as_bytes(), property.name.start(), problem));
                 }
             }
-            reader.object(root, false)?
+            reader.outline(root, client.also.unwrap_or_default())?
         }
         Some(other) => {
             let start = other.start();
@@ -67,27 +68,41 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// Only what leads to servers, by the client's key or along `way`: the rest may be megabytes of history.
+    fn outline(&self, mut source: ast::Object, way: &[&str]) -> Result<Object, Error> {
+        let mut object = Object::new();
+        let (servers, others): (Vec<_>, Vec<_>) =
+            source.properties.into_iter().partition(|property| property.name.as_str() == self.client.key);
+        for property in others {
+            if let ([step, rest @ ..], ast::Value::Object(inner)) = (way, property.value)
+                && (*step == "*" || *step == property.name.as_str())
+            {
+                object.insert(property.name.into_string(), self.outline(inner, rest)?.into());
+            }
+        }
+        source.properties = servers;
+        object.append(&mut self.object(source)?);
+        Ok(object)
+    }
+
     /// Of a key that stands twice, clients read the last. Among servers that hides one, so the owner must choose.
-    fn object(&self, source: ast::Object, in_servers: bool) -> Result<Object, Error> {
+    fn object(&self, source: ast::Object) -> Result<Object, Error> {
         let mut object = Object::new();
         for property in source.properties {
             let (start, key) = (property.name.start(), property.name.into_string());
-            let in_servers = in_servers || key == self.client.key;
-            if in_servers && object.contains_key(&key) {
+            if object.contains_key(&key) {
                 let problem = format!("`{key}` stands here a second time; merge the two, or remove one");
                 return Err(Error::at(self.text.as_bytes(), start, problem));
             }
-            object.insert(key, self.value(property.value, in_servers)?);
+            object.insert(key, self.value(property.value)?);
         }
         Ok(object)
     }
 
-    fn value(&self, source: ast::Value, in_servers: bool) -> Result<Value, Error> {
+    fn value(&self, source: ast::Value) -> Result<Value, Error> {
         Ok(match source {
-            ast::Value::Object(object) => self.object(object, in_servers)?.into(),
-            ast::Value::Array(list) => {
-                list.elements.into_iter().map(|it| self.value(it, in_servers)).collect::<Result<Vec<_>, _>>()?.into()
-            }
+            ast::Value::Object(object) => self.object(object)?.into(),
+            ast::Value::Array(list) => list.elements.into_iter().map(|it| self.value(it)).collect::<Result<_, _>>()?,
             ast::Value::StringLit(text) => text.value.into(),
             ast::Value::NumberLit(number) => Value::Number(
                 number.value.parse().map_err(|_| Error::at(self.text.as_bytes(), number.range.start, "bad number"))?,
@@ -128,8 +143,10 @@ fn hide_half_characters(text: &str) -> Cow<'_, str> {
 }
 
 fn edit_object(node: &CstObject, old: &Object, new: &Object) {
+    let mut properties: HashMap<_, _> =
+        node.properties().into_iter().filter_map(|it| Some((it.decoded_name()?, it))).collect();
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
-        let Some(property) = node.get(key) else {
+        let Some(property) = properties.get(key) else {
             node.append(key, input(value));
             continue;
         };
@@ -139,7 +156,10 @@ fn edit_object(node: &CstObject, old: &Object, new: &Object) {
             _ => property.set_value(input(value)),
         }
     }
-    old.keys().filter(|key| !new.contains_key(*key)).filter_map(|key| node.get(key)).for_each(|gone| gone.remove());
+    old.keys()
+        .filter(|key| !new.contains_key(*key))
+        .filter_map(|key| properties.remove(key))
+        .for_each(|gone| gone.remove());
 }
 
 fn edit_list(node: &CstArray, edit: ListEdit) {

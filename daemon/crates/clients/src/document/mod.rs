@@ -14,6 +14,7 @@ pub struct Document<'t> {
     pub(crate) client: &'static Client,
     bom: &'static str,
     text: &'t str,
+    /// At least what leads to servers.
     root: Object,
     /// The line of the first comment, where the client reads none.
     pub unreadable_comment: Option<usize>,
