@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 from harness import FIXTURE, HEARTHGATE, SHIM, Client, Gate, Json, needs_root, rule, text, tool, until
+from web import Site
 
 # Each client's user-level file, its key, and its entry for an address with the token taken from the environment.
 URL = "https://127.0.0.1:1/mcp"
@@ -265,3 +266,15 @@ def test_import_loses_nothing_prints_no_secret_and_has_a_way_back(home: Home) ->
     assert home.contents() == before
     assert TOKEN not in said + home.run("import", "windsurf", "--undo")
     assert path.read_bytes() == original
+
+
+def test_entries_for_an_address_reach_a_daemon_also_once_imported(home: Home) -> None:
+    site = Site(home.gate)
+    url = f"http://127.0.0.1:{site.port}"
+    home.run("install", "claude", "--url", url, HEARTHGATE_TOKEN=site.token)
+    assert "memory" in home.start("claude").tools()
+
+    home.put("cursor", {"nas": {"url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {site.token}"}}})
+    assert "guarded" in home.run("import", "cursor")
+    assert not home.start("cursor", "nas").call("memory")["result"].get("isError")
+    assert sorted(record["transport"] for record in home.gate.records()) == ["http", "stdio"]
