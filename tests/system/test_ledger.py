@@ -228,6 +228,30 @@ def test_replay_shows_what_would_change_and_what_it_cannot_tell(gate: Gate) -> N
     assert summary == "1 different, 1 cannot tell, 1 the same, 1 refused for other reasons"
 
 
+def test_replay_of_an_unchanged_policy_knows_which_tools_are_read_only(gate: Gate) -> None:
+    gate.configure(upstream("up"), "[agents.reader]\nread_only = true")
+    client = gate.private("--agent", "reader")
+    assert [rule(client.call(name)) for name in ("up_echo", "up_store")] == [None, "agent.read-only"]
+    client.close()
+    assert gate.run("ledger", "replay").stdout.startswith("0 different, 0 cannot tell, 2 the same")
+
+
+def test_verify_draws_a_progress_bar_on_a_terminal_only(gate: Gate) -> None:
+    three_calls(gate)
+    with database(gate) as db:
+        last, previous, body = db.execute("SELECT seq, hash, body FROM chain ORDER BY seq DESC").fetchone()
+        for seq in range(last + 1, 3000):
+            previous = hashlib.sha256(f"{previous}\n{seq}\n{body}".encode()).hexdigest()
+            db.execute("INSERT INTO chain VALUES (?, ?, ?)", (seq, body, previous))
+    screen, terminal = os.openpty()
+    subprocess.run(gate.command("ledger", "verify"), stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+    os.write(terminal, b".")
+    assert b"%" in os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+    assert gate.run("ledger", "verify").stderr == ""
+
+
 def test_a_token_is_shown_once_and_its_changes_are_rows(gate: Gate) -> None:
     assert gate.json("token", "list") == []
     secret = gate.run("token", "create", "laptop", "--expires", "90d").stdout

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
@@ -128,7 +128,7 @@ impl Store {
             .bind(rows.start())
             .bind(rows.end())
             .bind(row::time_text(filter.since.unwrap_or(Timestamp::MIN)))
-            .bind(row::time_text(filter.until.unwrap_or(Timestamp::MAX)))
+            .bind(row::time_text(filter.until.map_or(Timestamp::MAX, just_before)))
             .fetch_one(&mut self.db)
             .await?;
         Ok(found.0.unwrap_or(i64::MAX).max(*rows.start())..=found.1.unwrap_or(0).min(*rows.end()))
@@ -167,6 +167,10 @@ impl Store {
         let records = rows.iter().map(|(seq, body, outcome)| Record::read(*seq, body, outcome.as_deref()));
         Ok(records.filter(|record| record.is_unreadable() || filter.has_time(record.time())).collect())
     }
+}
+
+fn just_before(time: Timestamp) -> Timestamp {
+    time.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(time)
 }
 
 fn in_order(filter: &Filter, direction: &str) -> String {

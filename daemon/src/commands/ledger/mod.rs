@@ -1,6 +1,7 @@
 //! `ledger`: reading the record, and proving it.
 
 pub mod columns;
+mod context;
 mod filter;
 mod list;
 mod progress;

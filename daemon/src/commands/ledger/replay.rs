@@ -8,12 +8,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::columns::{Columns, local_time, verdict_style};
+use super::context::Context;
 use super::filter::FilterFlags;
 use super::list::ARGUMENT_BYTES;
 use super::{reading, say};
 use crate::commands::Common;
 use crate::commands::check::{Judge, Scope};
 use crate::commands::output::{self, DOUBTFUL, PLAIN};
+use crate::config::Sources;
 use crate::text::clip;
 
 /// Refusals that came from a moment's state, a session's flags or a tool's own lists. The policy had no say in them.
@@ -58,9 +60,10 @@ impl Replay {
         };
         let (mut counts, mut batch) = (BTreeMap::new(), Vec::new());
         let work = async |ledger: &mut Ledger| {
+            let context = Context::new(&Sources::only(&common.places).load()?, &ledger.pins().await?);
             let each = |record| {
                 let Record::Call(call) = record else { return Ok(()) };
-                let replayed = replay(&judge, call);
+                let replayed = replay(&judge, &context, call);
                 *counts.entry(replayed.finding).or_insert(0u64) += 1;
                 batch.extend(Some(replayed).filter(|it| it.finding <= Finding::CannotTell));
                 if batch.len() < BATCH { Ok(()) } else { print(&mut batch).map_err(Error::Output) }
@@ -92,7 +95,7 @@ fn verdict(decision: &Decision) -> Verdict {
     decision.would.unwrap_or(decision.verdict)
 }
 
-fn replay(judge: &Judge, call: CallRecord) -> Replayed {
+fn replay(judge: &Judge, context: &Context, call: CallRecord) -> Replayed {
     let is_foreign = |rule: &String| NOT_THE_POLICY.iter().any(|prefix| rule.starts_with(prefix));
     if call.verdict == hearthgate_ledger::Verdict::Block && call.rule_id.as_ref().is_some_and(is_foreign) {
         return Replayed { call, finding: Finding::NotThePolicy, now: None };
@@ -102,7 +105,7 @@ fn replay(judge: &Judge, call: CallRecord) -> Replayed {
     let Some(arguments) = arguments.map(crate::mcp::into_object) else {
         return Replayed { call, finding: Finding::CannotTell, now: None };
     };
-    let now = judge.decide(Some(&call.agent), &call.tool, &arguments);
+    let now = judge.decide_as(context.caller(&call), &call.tool, &arguments, context.tool(&call));
     let finding = if verdict(&now).as_str() == recorded(&call) { Finding::Same } else { Finding::Different };
     Replayed { call, finding, now: Some(now) }
 }
