@@ -200,5 +200,7 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
+    let cause = causes(error).last().unwrap_or(error).to_string();
+    // rustls appends the address of its manual.
+    cause.split(": https://").next().unwrap_or_default().into()
 }

@@ -5,14 +5,13 @@ use std::io::Read;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use rustls::CertificateError::{BadSignature, Other, UnknownIssuer};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
-};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme};
 use sha2::{Digest, Sha256};
 
 use crate::Destination;
@@ -90,7 +89,7 @@ enum Cause {
 impl Distrust {
     pub fn within(error: &Error) -> Option<&Self> {
         match error {
-            Error::InvalidCertificate(CertificateError::Other(OtherError(inner))) => inner.downcast_ref(),
+            Error::InvalidCertificate(Other(OtherError(inner))) => inner.downcast_ref(),
             _ => None,
         }
     }
@@ -157,12 +156,13 @@ impl ServerCertVerifier for Verifier {
         let cause =
             match self.chains.as_ref().map(|it| it.verify_server_cert(certificate, intermediates, name, ocsp, now)) {
                 Some(Ok(verified)) => return Ok(verified),
-                Some(Err(Error::InvalidCertificate(CertificateError::UnknownIssuer))) => Cause::Unknown,
+                // A self-signed certificate that claims to be a CA is refused as `Other`.
+                Some(Err(Error::InvalidCertificate(UnknownIssuer | BadSignature | Other(_)))) => Cause::Unknown,
                 Some(Err(error)) => Cause::Flawed(error),
                 None if self.pinned.is_empty() => Cause::Unknown,
                 None => Cause::NotPinned,
             };
-        Err(CertificateError::Other(OtherError(Arc::new(Distrust { seen, cause }))).into())
+        Err(Other(OtherError(Arc::new(Distrust { seen, cause }))).into())
     }
 
     fn verify_tls12_signature(
