@@ -74,7 +74,16 @@ impl Endpoint {
 
     /// Whether the server is there, is trusted and takes the token. No session comes of it.
     pub async fn greet(&self) -> Result<(), Fault> {
-        briefly(self.send(Method::POST, HeaderMap::new(), Outgoing::own("ping", "{}").body)).await.map(drop)
+        let reply = briefly(self.send(Method::POST, HeaderMap::new(), Outgoing::own("ping", "{}").body)).await?;
+        let Reply::Declined(declined) = reply else { return Ok(()) };
+        // A server is right to decline a ping without a session, and some do it with 404.
+        let fault = self.fault_of(&declined);
+        let is_no_server = fault.code.is_none() && !declined.body.to_lowercase().contains("session");
+        match declined.status.as_u16() {
+            403 | 421 | 502..=504 => Err(fault),
+            404 | 405 if is_no_server => Err(fault),
+            _ => Ok(()),
+        }
     }
 
     /// Posts to a webhook as ntfy takes it: the text as the body, the title in a header.
