@@ -222,9 +222,8 @@ def test_sizes_up_to_the_limit_are_intact_and_one_above_fails_alone(site: Site, 
         assert text(client.call("f_echo", text=words)) == words
     assert len(text(client.call("f_big", size=limit))) > limit - 100
     assert "limit" in text(client.call("f_big", size=limit + 1))
-    with site.socket() as connection:
-        connection.sendall(client.raw(client.message("tools/list"), length=limit + 1))
-        assert b" 413 " in connection.recv(100)
+    assert client.post(b" " * (limit + 1)).status == 413
+    assert client.post(b" " * limit, {"Authorization": None}).status == 401
     assert text(client.call("f_echo", text="next")) == "next"
 
 

@@ -87,18 +87,19 @@ def test_unread_replies_and_stalled_uploads_are_bounded(gate: Gate) -> None:
     site = Site(gate, upstream("f"))
     client, other = site.client(), site.client(token=site.new_token("other"))
     with contextlib.ExitStack() as stack:
-        for _ in range(24):
-            deaf = stack.enter_context(site.socket())
-            deaf.sendall(client.raw(client.message("tools/call", name="f_big", arguments={"size": 12 << 20})))
-            deaf.recv(1, socket.MSG_PEEK)
-        assert "still unread" in text(client.call("f_big", size=12 << 20))
+        deaf = [stack.enter_context(site.socket()) for _ in range(20)]
+        for connection in deaf:
+            connection.settimeout(120)
+            connection.sendall(client.raw(client.message("tools/call", name="f_big", arguments={"size": 15 << 20})))
+        until(lambda: any(b"still unread" in connection.recv(1000, socket.MSG_PEEK) for connection in deaf), 120)
+        until(lambda: [record["outcome"] for record in gate.records()] == ["ok"] * len(deaf), 120)
         for _ in range(24):
             stalled = stack.enter_context(site.socket())
             stalled.settimeout(0.1)
             with contextlib.suppress(TimeoutError):
                 stalled.sendall(client.raw(client.message("tools/list"), length=16 << 20) + b" " * (15 << 20))
         time.sleep(0.2)
-        assert peak_mib(site) < 290, "of the 650 MiB that it was offered"
+        assert peak_mib(site) < 290, "of the 660 MiB that it was offered"
+        assert text(client.call("f_echo", text="small")) == "small"
         assert len(text(other.call("f_echo", text="word " * 200_000))) == 1_000_000
-    until(lambda: "result" in client.call("f_big", size=1 << 20))
-    assert text(client.call("f_echo", text="again")) == "again"
+    until(lambda: "result" in client.call("f_big", size=15 << 20))

@@ -131,3 +131,24 @@ def test_off_loopback_it_is_tls_by_address_and_host_name_unless_turned_off(gate:
     inside = ["nsenter", "--target", str(daemon.pid), "--net", "--mount", sys.executable, "-c", CLIENT]
     done = subprocess.run([*inside, trust, token, *urls], capture_output=True, text=True, timeout=60, check=False)
     assert done.stdout.split() == ["200"] * 3, done.stderr
+
+
+@needs_root
+def test_under_the_service_the_key_belongs_to_the_http_role_alone(gate: Gate) -> None:
+    if subprocess.run(["unshare", "--mount", "true"], check=False).returncode:
+        pytest.skip("cannot make a mount namespace")
+    uids = {"core": 64001, "ledger": 64002, "http": 64003}
+    users = "".join(f"hearthgate-{role}:x:{uid}:{uid}::/:/bin/false\n" for role, uid in uids.items())
+    (passwd := gate.folder / "passwd").write_text(f"root:x:0:0::/root:/bin/sh\n{users}")
+    gate.configure("[http]", TLS)
+    prepare = f'mount -t tmpfs tmpfs /run && mount --bind {passwd} /etc/passwd && exec "$@"'
+    as_service = ["unshare", "--mount", "sh", "-c", prepare, "sh"]
+    certificates = set()
+    for start in (1, 2):
+        daemon = gate.spawn([*as_service, *gate.command("serve", "--system")])
+        until(lambda start=start: gate.log.read_text().count("serving https") == start)
+        certificates.add((gate.state / "tls/certificate.pem").read_text())
+        daemon.terminate()
+        daemon.wait()
+    folder = (gate.state / "tls").stat()
+    assert (len(certificates), folder.st_uid, folder.st_mode & 0o777) == (1, uids["http"], 0o700)

@@ -1,11 +1,13 @@
 //! The tokens in use, each with its sessions and its own share of everything, so that none can slow another.
 
 use std::collections::HashMap;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -13,14 +15,13 @@ use super::Site;
 use super::connections::Connection;
 use super::line::{Line, Unsent};
 use super::reply::Refusal;
+use super::upload::Room;
 use crate::gateway::http::protocol::{Answer, Ask, HeaderParams};
 
 /// How long core's word on a token spares a busy client the question. Core itself ends a lapsed token's sessions.
 const ADMITTED_FOR: Duration = Duration::from_millis(50);
 const MAX_TOKEN_BYTES: usize = 256;
 const MAX_CONNECTIONS: usize = 512;
-/// Large bodies that are being read, or that core has yet to take.
-const UPLOAD_BYTES: usize = 64 << 20;
 /// Unknown tokens are looked up this many at a time, and so cost core little.
 const MAX_LOOKUPS: usize = 4;
 const MAX_SPARE_LINES: usize = 64;
@@ -41,16 +42,16 @@ pub struct Bearer {
     /// Legacy sessions, by their `Mcp-Session-Id`.
     pub sessions: Mutex<HashMap<String, Arc<Line>>>,
     /// For modern requests; the one used last is last.
-    spare: Mutex<Vec<Line>>,
+    spare: Mutex<Vec<Arc<Line>>>,
     connections: Arc<Semaphore>,
-    pub uploads: Arc<Semaphore>,
+    pub uploads: Room,
     unsent: Unsent,
 }
 
 /// A line that serves one modern request. If that is unanswered when this is dropped, it is cancelled.
 pub struct Lease {
     bearer: Arc<Bearer>,
-    line: Option<Line>,
+    pub line: Arc<Line>,
 }
 
 impl Default for Bearers {
@@ -82,10 +83,16 @@ pub async fn admit(site: &Site, request: &Parts) -> Result<Arc<Bearer>, Refusal>
     Ok(bearer)
 }
 
+/// The first try may be what finds that core or the ledger role has died; the second waits for its restart.
+async fn ask_twice(site: &Site, ask: &Ask) -> Result<(Answer, Vec<OwnedFd>), String> {
+    let ask = || site.core.call_with(ask, Vec::new());
+    ask().or_else(|_| ask()).await
+}
+
 impl Bearers {
     async fn ask_core(&self, site: &Site, token: &str) -> Result<Arc<Bearer>, Refusal> {
         let asked = Instant::now();
-        let Answer::Admitted(params) = site.core.call(&Ask::Admit { token: token.into() }).await? else {
+        let (Answer::Admitted(params), _) = ask_twice(site, &Ask::Admit { token: token.into() }).await? else {
             self.by_token.lock().remove(token);
             return Err(Refusal::bad_token());
         };
@@ -124,7 +131,7 @@ impl Bearer {
             sessions: Mutex::default(),
             spare: Mutex::default(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            uploads: Arc::new(Semaphore::new(UPLOAD_BYTES)),
+            uploads: Room::default(),
             unsent: Unsent::default(),
         }
     }
@@ -139,7 +146,7 @@ impl Bearer {
 
     pub async fn open_line(&self, site: &Site) -> Result<Line, Refusal> {
         loop {
-            match site.core.call_with(&Ask::Session { token: self.token() }, Vec::new()).await? {
+            match ask_twice(site, &Ask::Session { token: self.token() }).await? {
                 (Answer::Full(_), _) if site.bearers.make_room(self) => {}
                 (Answer::Full(limit), _) => return Err(Refusal::busy(limit)),
                 (_, mut sockets) => {
@@ -151,9 +158,9 @@ impl Bearer {
     }
 
     pub async fn lease(self: &Arc<Self>, site: &Site) -> Result<Lease, Refusal> {
-        let spare = std::iter::from_fn(|| self.spare.lock().pop()).find(Line::is_open);
-        let line = if let Some(line) = spare { line } else { self.open_line(site).await? };
-        Ok(Lease { bearer: self.clone(), line: Some(line) })
+        let spare = std::iter::from_fn(|| self.spare.lock().pop()).find(|line| line.is_open());
+        let line = if let Some(line) = spare { line } else { Arc::new(self.open_line(site).await?) };
+        Ok(Lease { bearer: self.clone(), line })
     }
 
     /// Another token's session is as unknown as one that never was.
@@ -181,17 +188,11 @@ impl Bearer {
     }
 }
 
-impl Lease {
-    pub fn line(&self) -> Option<&Line> {
-        self.line.as_ref()
-    }
-}
-
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut spare = self.bearer.spare.lock();
-        if spare.len() < MAX_SPARE_LINES {
-            spare.extend(self.line.take_if(|line| line.idle_since().is_some()));
+        if spare.len() < MAX_SPARE_LINES && self.line.idle_since().is_some() {
+            spare.push(self.line.clone());
         }
     }
 }

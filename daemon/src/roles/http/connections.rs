@@ -43,6 +43,7 @@ const UNREAD_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 32 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
 const OUT_OF_DESCRIPTORS_PAUSE: Duration = Duration::from_millis(100);
+const LOG_PAUSE: Duration = Duration::from_secs(10);
 const TLS_HANDSHAKE: u8 = 0x16;
 const SPEAK_TLS: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n\
                          This port speaks TLS: use https:// in place of http://.\n";
@@ -53,6 +54,7 @@ type Strangers = Mutex<BTreeMap<u64, (IpAddr, AbortHandle)>>;
 /// Every request carries its connection.
 pub struct Connection {
     number: u64,
+    peer: IpAddr,
     strangers: &'static Strangers,
     share: OnceLock<OwnedSemaphorePermit>,
     _place: OwnedSemaphorePermit,
@@ -86,7 +88,7 @@ pub async fn accept(site: &'static Site, routes: Router, listener: TcpListener, 
             continue;
         };
         make_way(strangers);
-        let connection = Connection { number, strangers, share: OnceLock::new(), _place: place };
+        let connection = Connection { number, peer: peer.ip(), strangers, share: OnceLock::new(), _place: place };
         let task = tokio::spawn(attend(site, routes.clone(), socket, tls.clone(), Arc::new(connection)));
         strangers.lock().insert(number, (peer.ip(), task.abort_handle()));
     }
@@ -147,13 +149,16 @@ async fn converse(
         request.extensions_mut().insert(connection.clone());
         // A container's health check may come under any name, and learns nothing.
         let checked = if request.uri().path() == HEALTH_PATH { Ok(()) } else { site.names.check(&request) };
-        let routed = checked.map(|()| routes.call(request));
+        let (routed, peer) = (checked.map(|()| routes.call(request)), connection.peer);
         async move {
             let response = match routed {
                 Ok(response) => response.await?,
                 Err(problem) => Refusal::new(StatusCode::FORBIDDEN, problem).into_response(),
             };
             site.responses.count(response.status());
+            if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+                log_refusal(response.status(), peer);
+            }
             Ok::<_, Infallible>(response)
         }
     });
@@ -171,4 +176,14 @@ async fn converse(
         }
     }
     let _ = serving.await;
+}
+
+/// Now and then only, since anybody can cause one.
+fn log_refusal(status: StatusCode, peer: IpAddr) {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    if last.is_none_or(|last| last.elapsed() >= LOG_PAUSE) {
+        *last = Some(Instant::now());
+        tracing::warn!("answered {status} to {peer}");
+    }
 }

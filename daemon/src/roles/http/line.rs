@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::UnixStream;
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
@@ -106,14 +106,17 @@ impl Line {
         let core = Some(LineWriter::new(socket.try_clone()?)?);
         let socket = std::os::unix::net::UnixStream::from(socket);
         socket.set_nonblocking(true)?;
+        // As a stream it would be watched for room to write as well, and wake us each time that core reads.
+        let socket = Receiver::from_owned_fd_unchecked(socket.into())?;
         let routes = Routes { core, waiting: vec![], listener: None, backlog: vec![], unsent, used: Instant::now() };
         let routes = Arc::new(Mutex::new(routes));
-        let reader = tokio::spawn(read(UnixStream::from_std(socket)?, routes.clone())).abort_handle();
+        let reader = tokio::spawn(read(socket, routes.clone())).abort_handle();
         Ok(Self { routes, places: Arc::new(Semaphore::new(MAX_WAITING)), reader })
     }
 
     /// Sends one POST's messages. `receipt` is dropped once core has them all.
-    pub async fn send(&self, messages: &[Envelope<'_>], streams: bool, mut receipt: Option<Receipt>) -> Events {
+    pub async fn send(&self, messages: &[Envelope<'_>], streams: bool, receipt: Receipt) -> Events {
+        let mut receipt = Some(receipt);
         let (events, received) = mpsc::unbounded_channel();
         for (index, message) in messages.iter().enumerate() {
             let request = message.request_id();
@@ -177,7 +180,7 @@ impl Drop for Line {
     }
 }
 
-async fn read(socket: UnixStream, routes: Arc<Mutex<Routes>>) {
+async fn read(socket: Receiver, routes: Arc<Mutex<Routes>>) {
     let mut socket = BufReader::with_capacity(READ_BYTES, socket);
     loop {
         let mut json = Vec::new();

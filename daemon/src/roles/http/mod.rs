@@ -11,6 +11,7 @@ mod metrics;
 mod names;
 mod reply;
 mod tls;
+mod upload;
 
 use std::fs::File;
 use std::net::TcpListener;

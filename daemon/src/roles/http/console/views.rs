@@ -48,7 +48,7 @@ impl Summary {
 
 pub fn notice(did: &str) -> Option<&'static str> {
     Some(match did {
-        "approve" => "Approved. The call may run once.",
+        "approve" => "Approved. The call runs once: now, or when the agent makes it again.",
         "deny" => "Denied. The call will not run.",
         "accept" => "Accepted. Agents are offered the new definition.",
         "nothing" => "Nothing was done: that has expired, changed or been decided already.",
@@ -201,8 +201,9 @@ fn recorded_arguments(call: &CallRecord) -> Vec<(String, String)> {
 
 /// Why the call was refused or failed, or else how its arguments begin.
 fn gist(call: &CallRecord) -> String {
-    let why = call.reason.as_deref().or(call.detail.as_deref());
-    clip(why.unwrap_or(call.args.get().trim_start_matches('{').trim_end_matches('}')), GIST_BYTES).into()
+    let why = call.reason.as_ref().or(call.detail.as_ref()).map(|why| why.replace('`', ""));
+    let listed = || Vec::from_iter(recorded_arguments(call).iter().map(|(name, value)| format!("{name}: {value}")));
+    clip(&why.unwrap_or_else(|| listed().join(", ")), GIST_BYTES).into()
 }
 
 fn duration(call: &CallRecord) -> String {
