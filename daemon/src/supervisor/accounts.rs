@@ -10,7 +10,7 @@ use hearthgate_sandbox::privileges::Account;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 
 use crate::config::Settings;
-use crate::roles::{Brief, Role};
+use crate::roles::{Brief, ROLES, Role};
 
 /// Uids that neither distributions nor systemd hand out, for upstreams that name no user.
 const UPSTREAM_UIDS: Range<u32> = 60706..61184;
@@ -41,7 +41,12 @@ pub fn of_upstream(settings: &Settings, name: &str) -> anyhow::Result<Option<Acc
 }
 
 fn named(settings: &Settings, name: &str) -> anyhow::Result<Option<Account>> {
-    let user = User::from_name(name)?.with_context(|| format!("this machine has no user {name:?}"))?;
+    let found =
+        name.trim().parse().map_or_else(|_| User::from_name(name.trim()), |uid| User::from_uid(Uid::from_raw(uid)));
+    let user = found?.with_context(|| format!("this machine has no user {name:?}"))?;
+    if ROLES.iter().any(|role| role.user == Some(&user.name)) {
+        bail!("that user is a role's; name the user who owns its folders");
+    }
     if user.uid.is_root() && settings.places.system {
         bail!("an upstream never runs as root; name the user who owns its folders");
     }
@@ -51,7 +56,7 @@ fn named(settings: &Settings, name: &str) -> anyhow::Result<Option<Account>> {
     if settings.owner != 0 {
         bail!("only root can start an upstream as another user");
     }
-    let groups = getgrouplist(&CString::new(name)?, user.gid)?.iter().map(|group| group.as_raw()).collect();
+    let groups = getgrouplist(&CString::new(user.name)?, user.gid)?.iter().map(|group| group.as_raw()).collect();
     Ok(Some(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups }))
 }
 

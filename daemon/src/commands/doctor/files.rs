@@ -73,7 +73,10 @@ fn permissions(settings: &Settings) -> Vec<Check> {
     let inline = variables.any(|name| hearthgate_policy::is_secret_name(name)).then(|| config.clone());
     let credentials = upstreams().flat_map(|it| it.env_files.values().chain(&it.token_file)).cloned();
     let ledger = ["ledger.db", "ledger.key"].map(|name| state.join(name));
-    for path in inline.into_iter().chain(credentials).chain(ledger).filter(|path| others_may(path, OTHERS_READ)) {
+    let tls_key = super::tls::owners_files(settings).last();
+    for path in
+        inline.into_iter().chain(credentials).chain(tls_key).chain(ledger).filter(|path| others_may(path, OTHERS_READ))
+    {
         let path = path.display();
         let detail = format!("{path} is private, and every user can read it");
         checks.push(Check::warn("files.readable", detail, format!("`chmod o-r {path}`")));

@@ -5,6 +5,8 @@ mod files;
 mod instance;
 mod ledger;
 mod risks;
+mod service;
+mod tls;
 
 use std::io::Write;
 
@@ -16,7 +18,9 @@ use super::{Common, Outcome};
 use crate::config::{Settings, Sources};
 
 /// In the order in which they are shown.
-const TOPICS: [&str; 9] = ["config", "files", "kernel", "sandbox", "daemon", "upstream", "policy", "tls", "ledger"];
+const TOPICS: [&str; 12] = [
+    "config", "files", "kernel", "sandbox", "service", "daemon", "upstream", "ziti", "policy", "http", "tls", "ledger",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -75,6 +79,9 @@ pub fn run(common: &Common) -> Outcome {
     checks.extend(instance::check(&settings, &seen));
     checks.extend(wait_for(ledger::check(&settings))?);
     checks.extend(risks::check(&settings));
+    let daemon = seen.iter().map(|seen| &seen.status).find(|status| status.mode.is_daemon());
+    checks.extend(tls::check(&settings, daemon));
+    checks.extend(service::check(&settings, daemon.is_some()));
     if let Ok(seen) = &seen {
         checks.extend(risks::unmatched_globs(&settings, seen));
     }
@@ -102,7 +109,11 @@ fn config(settings: &Settings) -> Vec<Check> {
     };
     let ignored =
         settings.warnings.iter().map(|it| Check::warn("config.ignored", it, "correct or remove the variable"));
-    std::iter::once(Check::ok("config.valid", valid)).chain(ignored).collect()
+    let unusable =
+        settings.ziti.iter().flat_map(|ziti| &ziti.unusable).map(|(name, reason)| {
+            Check::fail("ziti.profile", reason, format!("`hearthgate ziti init --profile {name}`"))
+        });
+    std::iter::once(Check::ok("config.valid", valid)).chain(ignored).chain(unusable).collect()
 }
 
 fn show(checks: &[Check]) -> std::io::Result<()> {
