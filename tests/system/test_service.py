@@ -48,7 +48,7 @@ class Host:
     def run(self, *words, user=None, **options):
         options = options or {"stdin": subprocess.DEVNULL}
         command = [*(as_user(user) if user else EXEC), *words]
-        return subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+        return subprocess.run(command, capture_output=True, text=True, timeout=90, check=False, **options)
 
     def json(self, *words, **options):
         done = self.run("hearthgate", *words, "--json", **options)
