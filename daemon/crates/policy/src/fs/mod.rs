@@ -5,9 +5,11 @@ mod names;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+pub(crate) use names::is_client_config;
+
 use crate::Origin;
 use crate::arguments::{Certainty, Traits};
-use crate::catalog::{ContractRule, GIT_CONFIG, OUTSIDE_ROOTS, OWN_FILES, READ_ONLY_ROOT, UNRESOLVED};
+use crate::catalog::{CLIENT_CONFIG, ContractRule, GIT_CONFIG, OUTSIDE_ROOTS, OWN_FILES, READ_ONLY_ROOT, UNRESOLVED};
 use crate::guard::{Checked, Guard};
 use crate::paths::{self, MAX_PATH, is_under, normalize};
 use crate::words::{Words, one_of};
@@ -163,6 +165,7 @@ impl Names<'_> {
         let Self { guard, traits } = self;
         let rule = match () {
             () if traits.removes && guard.protected.lies_in(path) => Some(OWN_FILES),
+            () if traits.writes && !guard.call.read_only && is_client_config(path) => Some(CLIENT_CONFIG),
             () if traits.carries && path.rsplit('/').next() == Some(".git") => Some(GIT_CONFIG),
             () if traits.carries => sensitive_tree(guard, path),
             () => sensitive(guard, path),

@@ -77,7 +77,8 @@ fn without_backup_suffix(name: &str) -> &str {
 
 fn is_own(parts: &[&str], absolute: bool) -> bool {
     let ours = |(index, part): (usize, &&str)| match (&parts[..index], *part) {
-        ([.., ".config"], "hearthgate" | "ziti-mcp-server") | ([.., ".local", "state" | "share"], "hearthgate") => true,
+        ([.., ".config"], "hearthgate" | "ziti-mcp-server")
+        | ([.., ".local", "state" | "share"], "hearthgate" | "hearthgate-tokens") => true,
         (
             [above @ .., "var", "lib"] | [above @ .., "var", "lib", "private"] | [above @ .., "etc" | "run"],
             "hearthgate",
@@ -208,4 +209,18 @@ pub(super) fn holder(path: &str) -> Rule {
         (".aws" | ".azure" | ".kube" | ".oci", _) | ("gcloud", ".config") => Some(CREDENTIALS),
         _ => None,
     }
+}
+
+/// Whether an MCP client reads its servers from this file.
+pub(crate) fn is_client_config(path: &str) -> bool {
+    let mut parts = path.rsplit('/').map(str::to_ascii_lowercase);
+    let (name, folder) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    matches!(
+        (&*folder, &*name),
+        (_, "claude_desktop_config.json" | ".claude.json" | ".mcp.json" | "opencode.json" | "opencode.jsonc")
+            | (".cursor" | ".vscode" | "user", "mcp.json")
+            | ("windsurf", "mcp_config.json")
+            | (".codex", "config.toml")
+            | (".gemini" | "zed", "settings.json")
+    )
 }

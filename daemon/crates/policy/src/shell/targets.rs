@@ -3,8 +3,8 @@
 use super::Shell;
 use super::text::{BENEATH, FETCHED, LOCAL, UNKNOWN, base_name, is_known};
 use crate::catalog::{
-    BLOCK_DEVICE, ContractRule, DELETE_ROOT, DOTENV, FIREWALL, OWN_FILES, SENSITIVE_FILE, STOP_AUDIT, SYSTEM_FILE,
-    WIPE_LOGS,
+    BLOCK_DEVICE, CLIENT_CONFIG, ContractRule, DELETE_ROOT, DOTENV, FIREWALL, OWN_FILES, SENSITIVE_FILE, STOP_AUDIT,
+    SYSTEM_FILE, WIPE_LOGS,
 };
 use crate::fs;
 use crate::glob::shell_pattern;
@@ -235,8 +235,11 @@ impl Shell<'_> {
         if is_block_device(&path) { self.guard.flag_path(BLOCK_DEVICE, Some(&path), "") } else { Ok(()) }
     }
 
-    /// Judges changing or removing our own files or the system's accounts.
+    /// Judges changing or removing our own files, a client's config or the system's accounts.
     fn alter(&mut self, path: &str) -> Checked {
+        if fs::is_client_config(path) {
+            self.guard.flag_path(CLIENT_CONFIG, Some(path), "")?;
+        }
         match self.sensitivity(path, false) {
             Some(rule) if rule == OWN_FILES => self.guard.flag_path(rule, Some(path), ""),
             Some(rule) if rule == SYSTEM_FILE && !self.guard.lifts(rule, Some(path)) => {

@@ -89,6 +89,22 @@ fn an_upstream_may_use_its_private_home_inside_our_state() {
     }
 }
 
+#[test]
+fn an_agent_cannot_approve_itself_or_rewire_its_client() {
+    let config = "/home/kim/.config/Claude/claude_desktop_config.json";
+    let table = [
+        ("write_file", json!({ "path": config }), "fs.client-config"),
+        ("read_file", json!({ "path": ".mcp.json" }), "allow"),
+        ("read_file", json!({ "path": "~/.local/state/hearthgate-tokens/nas" }), "fs.own-files"),
+        ("bash", json!({ "command": "echo {} > ~/.cursor/mcp.json" }), "fs.client-config"),
+        ("bash", json!({ "command": "sudo hearthgate approve 7" }), "shell.own-commands"),
+        ("bash", json!({ "command": "hearthgate status" }), "allow"),
+    ];
+    for (tool, arguments, expected) in table {
+        assert_eq!(ruling(&policy(""), tool, arguments), expected);
+    }
+}
+
 #[derive(Default)]
 struct Recorder(RefCell<Vec<PathBuf>>);
 

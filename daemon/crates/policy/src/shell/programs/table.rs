@@ -1,7 +1,7 @@
 //! What programs do. A program may have several rows, and every row that fits applies.
 
 use super::{Printed, Run, builtins, files, find, interpreters, system};
-use crate::catalog::{BLOCK_DEVICE, ContractRule, FIREWALL, SENSITIVE_FILE, STOP_AUDIT, WIPE_LOGS};
+use crate::catalog::{BLOCK_DEVICE, ContractRule, FIREWALL, OWN_COMMANDS, SENSITIVE_FILE, STOP_AUDIT, WIPE_LOGS};
 use crate::shell::Shell;
 use crate::words::listed;
 
@@ -239,6 +239,9 @@ pub(super) static ROWS: &[Row] = &[
     row("auditctl", Break(STOP_AUDIT)).valued("--signal").when("--signal=stop --signal=TERM"),
     row("journalctl", Other(system::vacuum)).valued("--vacuum-time --vacuum-size --vacuum-files"),
     row("dmesg", Break(WIPE_LOGS)).valued("-l -f -n").when("-C --clear -c --read-clear"),
+
+    // An agent must not approve its own holds, or take its guard away
+    row("hearthgate", Break(OWN_COMMANDS)).when("approve resume console accept create install uninstall import"),
 
     // Printing and sending files
     row("cat", Other(files::concatenate)),
