@@ -206,10 +206,11 @@ fn reachable(mountinfo: &str) -> Vec<Mount> {
         let mut above = Path::new(&mount.point).ancestors().skip(1).filter_map(Path::to_str);
         above.any(|folder| at.get(&(mount.parent.as_str(), folder)).is_some_and(|cover| cover.id != mount.parent))
     };
+    let covered: Vec<&Mount> = all.iter().filter(|mount| is_covered(mount)).collect();
     let is_reachable = |mount: &&Mount| {
         let lineage = std::iter::successors(Some(*mount), |mount| by_id.get(mount.parent.as_str()).copied());
         at.get(&(mount.id.as_str(), mount.point.as_str())).is_none_or(|top| top.id == mount.id)
-            && !lineage.take(64).any(is_covered)
+            && (covered.is_empty() || !lineage.take(64).any(|link| covered.iter().any(|under| under.id == link.id)))
     };
     all.iter().filter(is_reachable).cloned().collect()
 }

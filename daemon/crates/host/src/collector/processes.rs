@@ -108,6 +108,9 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
             memory_bytes: value(&status, "VmRSS").unwrap_or(0) * 1024,
             cpu_percent: None,
             average_cpu_percent: (stat.ticks * 100 / TICKS_PER_SECOND / age_seconds.max(1)).min(100 * stat.threads),
+            runnable_percent: (stat.state == 'R')
+                .then(|| runnable_percent(&details("schedstat")?, age_seconds))
+                .flatten(),
             age_seconds,
             owner: membership.owner.clone(),
         };
@@ -134,6 +137,12 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
     }
     let enclosure = Membership::root().usage().filter(|usage| usage.memory_limit_bytes.is_some());
     Ok(Activity { processes, workloads, cpu, enclosure, oom_kills_since_boot: kernel::oom_kills(), partial })
+}
+
+/// schedstat starts with the nanoseconds spent on a CPU and spent waiting for one.
+fn runnable_percent(schedstat: &str, age_seconds: u64) -> Option<u8> {
+    let nanoseconds: Option<u64> = schedstat.split(' ').take(2).map(|field| field.parse::<u64>().ok()).sum();
+    Some(percent(nanoseconds? / 1_000_000, age_seconds * 1000))
 }
 
 fn workload(group: &Group, processes: &[Process]) -> Workload {

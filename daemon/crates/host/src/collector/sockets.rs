@@ -32,8 +32,14 @@ struct Socket {
 pub fn listeners(pid: Option<u32>, services: &Names) -> Result<Vec<Listener>, String> {
     let owners = if pid.is_none() { cgroups::owners_by_id() } else { Default::default() };
     let folder = pid.map_or("/proc/net".into(), |pid| format!("/proc/{pid}/net"));
+    let counts =
+        ["sockstat", "sockstat6"].map(|file| kernel::read(format!("{folder}/{file}")).unwrap_or_default()).concat();
     let mut listeners = Vec::new();
     for (protocol, table, family, number, state) in TABLES {
+        // Reading a table scans the kernel's whole connection hash, even for a namespace with no socket.
+        if pid.is_some() && counts.contains(&format!("{}: inuse 0", table.to_uppercase())) {
+            continue;
+        }
         let from_kernel = pid.is_none().then(|| diagnose(family, number, state).ok()).flatten();
         let sockets = match from_kernel.ok_or(()).or_else(|()| {
             kernel::require(&format!("{folder}/{table}"))

@@ -43,14 +43,14 @@ impl<O: Opener> Collector<O> {
                 let listed = self.listed(&allowed).await?.into_iter().filter(|unit| unit.active_state == "active");
                 (listed.map(|unit| unit.name).filter(|name| name.ends_with(".socket")).collect(), 0)
             }
-            Which::Jobs => (self.jobs(&allowed).await?, 0),
+            Which::Jobs { disabled } => (self.jobs(&allowed, *disabled).await?, 0),
         };
         if names.len() > MOST_UNITS {
             let rest = names.split_off(MOST_UNITS);
             report.gaps.push(format!("{} not examined", count(rest.len() as u64, "more suspect unit")));
         }
         let mut examined = self.with_relatives(names, &allowed, !matches!(which, Which::Troubled)).await?;
-        if let Err(gap) = self.add_histories(&mut examined, healthy_lines, matches!(which, Which::Jobs)).await {
+        if let Err(gap) = self.add_histories(&mut examined, healthy_lines, matches!(which, Which::Jobs { .. })).await {
             report.gaps.push(format!("the units' logs could not be read: {gap}"));
         }
         self.add_circumstances(&mut examined).await;
@@ -96,15 +96,15 @@ impl<O: Opener> Collector<O> {
         }
     }
 
-    async fn jobs(&self, allowed: &Names) -> Result<Vec<String>, String> {
+    async fn jobs(&self, allowed: &Names, disabled: bool) -> Result<Vec<String>, String> {
         let is_job = |unit: &Listed| {
             let is_service = unit.name.ends_with(".service") && unit.load_state == "loaded";
             unit.name.ends_with(".timer")
                 || (is_service && (unit.active_state == "failed" || is_backup_name(&unit.name)))
         };
         let mut names: Vec<_> = self.listed(allowed).await?.into_iter().filter(is_job).map(|unit| unit.name).collect();
-        // systemd unloads a timer that is stopped.
-        let files = self.bus.timer_files().await?;
+        // systemd unloads a timer that is stopped and disabled.
+        let files = if disabled { self.bus.timer_files().await? } else { Vec::new() };
         names.extend(files.into_iter().filter(|timer| is_backup_name(timer) && allowed.has_unit(timer)));
         names.sort_by_key(|name| (!is_backup_name(name), name.clone()));
         names.dedup();

@@ -32,7 +32,9 @@ pub fn is_cpu_strained(pressure: Option<&Pressure>, load: f64, cpus: u32) -> boo
 pub fn is_runaway(process: &Process) -> bool {
     let Owner { unit, user_unit, container, .. } = &process.owner;
     let is_service = user_unit.as_ref().or(unit.as_ref()).is_some_and(|unit| unit.ends_with(".service"));
-    (is_service || container.is_some()) && process.age_seconds >= 5 && process.average_cpu_percent >= 60
+    // On a crowded host it gets less than it asks for.
+    let is_busy = process.average_cpu_percent >= 60 || process.runnable_percent >= Some(80);
+    (is_service || container.is_some()) && process.age_seconds >= 5 && is_busy
 }
 
 /// A unit or container that is up against a limit of its own.
@@ -159,6 +161,7 @@ pub fn cpu(evidence: &CpuEvidence) -> Diagnosis {
     let mut findings = Vec::new();
     for workload in &evidence.workloads {
         let name = workload.name();
+        let runaway = evidence.processes.iter().find(|process| process.owner == workload.owner && is_runaway(process));
         if let Some(throttled) = workload.usage.throttled_percent.filter(|throttled| *throttled >= 50) {
             let text = format!(
                 "{name} is throttled: its CPU quota ran out in {throttled}% of periods, holding it to {}% of one CPU",
@@ -168,12 +171,12 @@ pub fn cpu(evidence: &CpuEvidence) -> Diagnosis {
                 Finding::new(Severity::Warning, &name, text)
                     .step(format!("Raise the CPU quota of {name}, or find why it needs so much.")),
             );
-        } else if used(workload) >= NOTABLE_CPU_PERCENT && used(workload) > most / 3 * 2 {
-            let waits = if strained { ", and other tasks wait for a CPU" } else { "" };
-            let runaway =
-                evidence.processes.iter().find(|process| process.owner == workload.owner && is_runaway(process));
+        } else if (runaway.is_some() || used(workload) >= NOTABLE_CPU_PERCENT) && used(workload) > most / 3 * 2 {
+            let waits = if strained { "; tasks are waiting for a CPU" } else { "" };
             let since = runaway
-                .map(|process| format!(", as pid {} has for all its {}", process.pid, span(process.age_seconds as i64)))
+                .map(|process| {
+                    format!("; pid {} has been busy for all its {}", process.pid, span(process.age_seconds as i64))
+                })
                 .unwrap_or_default();
             let text = format!("{name} uses {}% of one CPU in {}{since}{waits}", used(workload), members(workload));
             let finding = Finding::new(

@@ -36,6 +36,8 @@ records! {
         pub cpu_percent: Option<u64>,
         /// The same, over its whole life.
  pub average_cpu_percent: u64,
+/// For one that is running: how much of its life it has run, or waited for a CPU.
+pub runnable_percent: Option<u8>,
 pub age_seconds: u64,
         pub owner: Owner,
     }

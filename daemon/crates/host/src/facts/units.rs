@@ -11,8 +11,8 @@ pub enum Which {
     Named { name: String, log_lines: usize },
     /// Those that have failed, restarted, stalled or lost a dependency.
     Troubled,
-    /// Timers, what they start, failed services, and services named like a backup.
-    Jobs,
+    /// Timers, what they start, failed services, and services named like a backup. Finding `disabled` timers is slow.
+    Jobs { disabled: bool },
     /// Socket units that are listening.
     Sockets,
 }

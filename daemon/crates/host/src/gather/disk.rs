@@ -87,7 +87,9 @@ impl<S: Sources> Inquiry<'_, S> {
             add_open_files(&mut contents, self.optional("open files", open_files), filesystem, allowed_root);
             self.note_blind_spots(&contents);
         }
-        if unexplained_bytes(filesystem, &contents).is_some() {
+        // The search for mapped files is slow, so an overview makes it only where no mount point could be the cause.
+        let is_worth_it = self.depth == Depth::Thorough || filesystem.submounts.is_empty();
+        if is_worth_it && unexplained_bytes(filesystem, &contents).is_some() {
             add_open_files(&mut contents, open(true).await.ok(), filesystem, allowed_root);
         }
         // The engine writes a container's log, and the container is the one to name.

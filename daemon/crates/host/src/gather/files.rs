@@ -18,7 +18,8 @@ const BACKUPS_SHOWN: usize = 8;
 impl<S: Sources> Inquiry<'_, S> {
     pub(super) async fn backups(&self) -> Result<BackupsEvidence, String> {
         let sources = self.sources;
-        let (markers, jobs) = join(ask!(sources.collector, Markers), ask!(sources.collector, Units(Which::Jobs))).await;
+        let which = Which::Jobs { disabled: self.depth == Depth::Thorough };
+        let (markers, jobs) = join(ask!(sources.collector, Markers), ask!(sources.collector, Units(which))).await;
         let mut markers = markers?;
         let found = match jobs {
             // Markers are evidence enough on a host whose backups systemd does not run.

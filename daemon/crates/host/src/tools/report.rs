@@ -129,6 +129,9 @@ impl Report {
             Some(_) if !self.findings.is_empty() => {
                 page.list("Plan", &plan).list("Commands to confirm and run yourself", &commands)
             }
+            Some(_) if self.confidence() == Confidence::Unknown => {
+                page.line(format!("Could not tell. {}.", self.summary))
+            }
             Some(_) if self.limitations.is_empty() => page.line(format!("No problem found. {}.", self.summary)),
             Some(_) => page.line(format!("No problem found in what could be checked. {}.", self.summary)),
         };
