@@ -105,7 +105,9 @@ class Certificate:
 def test_messages_pass_byte_for_byte(gate):
     server = Fixture(gate)
     client = shim(gate, server)
-    answer = '{"result": {"z":1.50, "a":123456789012345678901234567890,"é":"\\u00e9\\/"},"id":ID,"jsonrpc":"2.0"}'
+    answer = (
+        '{"result": {"z":1.50, "a":123456789012345678901234567890,"é":"\\u00e9\\/\\ud83d"},"id":ID,"jsonrpc":"2.0"}'
+    )
     for kind, body in [("Application/JSON", answer), ("text/event-stream", f"\ufeff: hi\r\rdata:{answer}\r\n\r\n")]:
         arguments = json.dumps({"text": body, "kind": kind, "step": 1})
         line = f'{{"method":"tools/call", "params":{{"name":"raw","arguments":{arguments},"n":1e999}},"id":"é"}}'
@@ -267,6 +269,7 @@ def test_a_wrong_address_is_named(gate):
     assert not server.seen(path="/mcp")
     said = run_shim("--url", f"{server.origin}/a-key-inside-the-path", lines=[{"id": 1, "method": "initialize"}]).stdout
     assert "Is the path right?" in said and "inside" not in said
+    assert run_shim("--url", f"{server.origin}/sse").returncode == 1
     assert "does not speak TLS" in run_shim("--url", server.url.replace("http", "https")).stderr
     server.stop()
     done = run_shim("--url", server.url)
@@ -438,6 +441,15 @@ def test_the_token_stays_in_its_egress_and_a_new_one_takes_a_reload(gate):
     gate.reload(daemon)
     until(lambda: text(client.call("far_echo", text="new")) == "new")
     assert TOKEN not in gate.log.read_text() + json.dumps(gate.records())
+
+
+def test_an_egress_reaches_its_own_port_and_nothing_else(gate):
+    server = Fixture(gate)
+    gate.configure(remote("far", server.url), f'[approvals]\nwebhook = "{server.origin}/hook"\n')
+    drills = gate.json("doctor")["drills"]
+    for role in ["egress:far", "egress:@webhook"]:
+        assert "connect to an unlisted port" in [it["act"] for it in drills[role]]
+        assert [it["act"] for it in drills[role] if not it["refusal"]] == ["open a network socket"]
 
 
 def test_status_names_each_upstreams_fault_and_the_rest_work(gate):

@@ -14,6 +14,7 @@ pub const PARSE_ERROR: i64 = -32700;
 pub const INVALID_REQUEST: i64 = -32600;
 pub const INTERNAL_ERROR: i64 = -32603;
 pub const CANCELLED: &str = "notifications/cancelled";
+const MAX_BATCH: usize = 1024;
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 
 /// One level of an object. Of duplicate keys the last counts.
@@ -134,7 +135,9 @@ impl Outgoing {
             }
         }
         match &messages[..] {
-            [] => return Err(invalid("a batch must not be empty")),
+            batch if !(1..=MAX_BATCH).contains(&batch.len()) => {
+                return Err(invalid(&format!("a batch must hold 1 to {MAX_BATCH} messages")));
+            }
             [message] if !outgoing.is_batch() => outgoing.describe(message),
             _ => {}
         }

@@ -116,8 +116,9 @@ impl Traffic {
         match Outgoing::read(line) {
             Ok(message) if !message.ids.is_empty() => self.request(message).await,
             Ok(message) if message.method == CANCELLED => {
-                let request = message.cancels.as_ref().and_then(|id| self.cancellable.remove(id));
-                let _ = request.map(|request| request.send(message));
+                if let Some(request) = message.cancels.as_ref().and_then(|id| self.cancellable.remove(id)) {
+                    let _ = request.send(message);
+                }
             }
             Ok(message) => self.other(message).await,
             Err(Unsendable { error, for_server: false }) => self.link.pass(error).await,

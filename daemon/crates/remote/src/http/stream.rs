@@ -25,7 +25,7 @@ pub struct Stream<'a> {
     endpoint: &'a Endpoint,
     body: Incoming,
     /// `None` for a body that is one message.
-    events: Option<SseDecoder>,
+    events: Option<Box<SseDecoder>>,
     chunk: Bytes,
     /// Of the message that is being read.
     size: usize,
@@ -40,7 +40,8 @@ impl<'a> Stream<'a> {
     pub fn new(endpoint: &'a Endpoint, response: Response<Incoming>) -> Self {
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
         let has_events = kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("text/event-stream"));
-        let events = NonZeroUsize::new(MAX_MESSAGE_BYTES).filter(|_| has_events).map(SseDecoder::with_limit);
+        let events =
+            NonZeroUsize::new(MAX_MESSAGE_BYTES).filter(|_| has_events).map(|it| SseDecoder::with_limit(it).into());
         let (session, body) = (response.headers().get(SESSION).cloned(), response.into_body());
         Self { endpoint, body, events, chunk: Bytes::new(), size: 0, turn: None, session, retry: None }
     }
