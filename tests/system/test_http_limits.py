@@ -27,7 +27,8 @@ def test_slow_headers_and_bodies_are_cut_off_and_keep_nobody_out(gate: Gate) -> 
     site = Site(gate, upstream("f"))
     client = site.client()
     with contextlib.ExitStack() as stack:
-        known, slow_body = (stack.enter_context(site.socket()) for _ in range(2))
+        known, slow_body, patient = (stack.enter_context(site.socket()) for _ in range(3))
+        patient.sendall(client.raw(client.message("tools/call", name="f_wait", arguments={"seconds": 60})))
         slow_body.sendall(client.raw(client.message("tools/list"), length=5000))
         known.sendall(client.raw(client.message("no/such")))
         assert b" 404 " in known.recv(4096)
@@ -38,6 +39,7 @@ def test_slow_headers_and_bodies_are_cut_off_and_keep_nobody_out(gate: Gate) -> 
         assert strangers[0].recv(1) == b"", "the oldest makes way"
         assert strangers[-1].recv(1) == b"", "and the rest run out of time"
         assert b" 408 " in slow_body.recv(4096)
+        assert b"text/event-stream" in patient.recv(4096), "a long call is kept alive, not cut off"
         known.sendall(client.raw(client.message("no/such")))
         assert b" 404 " in known.recv(4096)
 

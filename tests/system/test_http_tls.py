@@ -22,7 +22,9 @@ import json, ssl, sys, urllib.request
 trust, token, *urls = sys.argv[1:]
 hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}}
 headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=trust))
+context = ssl.create_default_context(cafile=trust)
+context.verify_flags |= ssl.VERIFY_X509_STRICT
+tls = urllib.request.HTTPSHandler(context=context)
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
 for url in urls:
     print(opener.open(urllib.request.Request(url, json.dumps(hello).encode(), headers)).status)

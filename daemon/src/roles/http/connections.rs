@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::StatusCode;
+use axum::extract::State;
+use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -27,8 +28,8 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
-use super::Site;
 use super::reply::Refusal;
+use super::{Site, mcp};
 
 pub const HEALTH_PATH: &str = "/healthz";
 const MAX_CONNECTIONS: usize = 4096;
@@ -149,10 +150,14 @@ async fn converse(
         request.extensions_mut().insert(connection.clone());
         // A container's health check may come under any name, and learns nothing.
         let checked = if request.uri().path() == HEALTH_PATH { Ok(()) } else { site.names.check(&request) };
-        let (routed, peer) = (checked.map(|()| routes.call(request)), connection.peer);
+        let (routes, peer) = (&routes, connection.peer);
         async move {
-            let response = match routed {
-                Ok(response) => response.await?,
+            let response = match checked {
+                // Nearly every request is this one, which is spared the router.
+                Ok(()) if request.method() == Method::POST && request.uri().path() == mcp::PATH => {
+                    mcp::post(State(site), request).await.into_response()
+                }
+                Ok(()) => routes.call(request).await?,
                 Err(problem) => Refusal::new(StatusCode::FORBIDDEN, problem).into_response(),
             };
             site.responses.count(response.status());

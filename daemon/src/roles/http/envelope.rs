@@ -3,6 +3,7 @@
 //! Core gets a line that is put together again from the parts that were looked at, so it judges the very message
 //! that the headers were checked against. Of duplicate keys the last counts, here as there.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
@@ -16,6 +17,7 @@ use crate::mcp::{self, ErrorData, Object};
 const MAX_BATCH: usize = 32;
 /// An id, a method or a version that is longer is none.
 const MAX_SCALAR_BYTES: usize = 4 << 10;
+const USUAL_HEAD_BYTES: usize = 128;
 
 pub struct Envelope<'a> {
     /// Of a request or a response.
@@ -99,11 +101,17 @@ impl<'a> Envelope<'a> {
 
     pub fn line(&self) -> Vec<u8> {
         let (key, payload) = self.payload.map_or(("params", "{}"), |(key, payload)| (key, payload.get()));
-        let id = self.id.as_ref().map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
-        let method = self.method.as_ref().map(|method| format!(r#""method":{},"#, json!(method))).unwrap_or_default();
-        let head = format!(r#"{{"jsonrpc":"2.0",{id}{method}"{key}":"#);
-        let mut line = Vec::with_capacity(head.len() + payload.len() + "}\n".len());
-        line.extend_from_slice(head.as_bytes());
+        let mut line = Vec::with_capacity(USUAL_HEAD_BYTES + payload.len());
+        line.extend_from_slice(br#"{"jsonrpc":"2.0""#);
+        if let Some(id) = &self.id {
+            line.extend_from_slice(br#","id":"#);
+            let _ = serde_json::to_writer(&mut line, id);
+        }
+        if let Some(method) = &self.method {
+            line.extend_from_slice(br#","method":"#);
+            let _ = serde_json::to_writer(&mut line, method);
+        }
+        [",\"", key, "\":"].iter().for_each(|piece| line.extend_from_slice(piece.as_bytes()));
         // In JSON that has been read, a line break can only be space between values.
         let mut copied = 0;
         for at in memchr::memchr_iter(b'\n', payload.as_bytes()).chain([payload.len()]) {
@@ -134,6 +142,10 @@ pub fn pick<'a, const N: usize>(json: &'a str, keys: [&str; N]) -> serde_json::R
     source.end().map(|()| picked)
 }
 
+/// Borrowed, unless it has escapes.
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
 struct Picker<'k, const N: usize>([&'k str; N]);
 
 impl<'de, const N: usize> Visitor<'de> for Picker<'_, N> {
@@ -145,7 +157,7 @@ impl<'de, const N: usize> Visitor<'de> for Picker<'_, N> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Self::Value, A::Error> {
         let mut picked = [None; N];
-        while let Some((key, value)) = source.next_entry::<String, &RawValue>()? {
+        while let Some((Key(key), value)) = source.next_entry::<_, &RawValue>()? {
             if let Some(at) = self.0.iter().position(|wanted| *wanted == key) {
                 picked[at] = Some(value);
             }

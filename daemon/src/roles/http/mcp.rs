@@ -18,6 +18,8 @@ use super::upload::Upload;
 use crate::mcp::era;
 use crate::mcp::lines::Receipt;
 
+pub const PATH: &str = "/mcp";
+
 pub async fn post(State(site): State<&'static Site>, request: Request) -> Result<Response, Refusal> {
     let (request, body) = request.into_parts();
     let upload = Upload::new(body);

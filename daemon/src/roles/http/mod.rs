@@ -106,9 +106,10 @@ pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
 }
 
 fn routes() -> Router<&'static Site> {
+    let endpoint = post(mcp::post).get(mcp::listen).delete(mcp::delete);
     Router::new()
-        .route("/mcp", post(mcp::post).get(mcp::listen).delete(mcp::delete))
-        .route("/mcp/", post(mcp::post).get(mcp::listen).delete(mcp::delete))
+        .route(mcp::PATH, endpoint.clone())
+        .route(&format!("{}/", mcp::PATH), endpoint)
         .route(connections::HEALTH_PATH, get(health))
         .route("/metrics", get(metrics::serve))
         .route(

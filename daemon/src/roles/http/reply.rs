@@ -23,12 +23,23 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const COMMENT: Bytes = Bytes::from_static(b":\n\n");
 
 /// An HTTP error, with a JSON-RPC error that gives the cause.
-pub struct Refusal(Box<(StatusCode, Value, ErrorData, Option<(HeaderName, &'static str)>)>);
+pub struct Refusal(Box<Refused>);
+
+struct Refused {
+    status: StatusCode,
+    id: Value,
+    error: ErrorData,
+    header: Option<(HeaderName, &'static str)>,
+}
 
 impl Refusal {
     pub fn new(status: StatusCode, problem: impl Into<Cow<'static, str>>) -> Self {
         let code = if status.is_server_error() { ErrorCode::INTERNAL_ERROR } else { ErrorCode::INVALID_REQUEST };
-        Self(Box::new((status, Value::Null, ErrorData::new(code, problem, None), None)))
+        Self::of(status, ErrorData::new(code, problem, None))
+    }
+
+    fn of(status: StatusCode, error: ErrorData) -> Self {
+        Self(Box::new(Refused { status, id: Value::Null, error, header: None }))
     }
 
     pub fn no_token() -> Self {
@@ -46,12 +57,12 @@ impl Refusal {
     }
 
     pub fn answering(mut self, id: Option<&Value>) -> Self {
-        self.0.1 = id.cloned().unwrap_or_default();
+        self.0.id = id.cloned().unwrap_or_default();
         self
     }
 
     fn with(mut self, name: HeaderName, value: &'static str) -> Self {
-        self.0.3 = Some((name, value));
+        self.0.header = Some((name, value));
         self
     }
 }
@@ -65,7 +76,7 @@ impl From<String> for Refusal {
 
 impl From<ErrorData> for Refusal {
     fn from(error: ErrorData) -> Self {
-        Self(Box::new((StatusCode::BAD_REQUEST, Value::Null, error, None)))
+        Self::of(StatusCode::BAD_REQUEST, error)
     }
 }
 
@@ -77,7 +88,7 @@ impl From<Unreadable> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let (status, id, error, header) = *self.0;
+        let Refused { status, id, error, header } = *self.0;
         let mut response = json(status, message::response(&id, &Err(error)).into());
         response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
