@@ -29,8 +29,6 @@ def public_lines(name: str) -> list[str]:
 def test_labelled_cases(gate: Gate, path: Path) -> None:
     filled = subprocess.check_output([sys.executable, path.with_name("expand.py"), path], text=True)
     cases = [json.loads(line) for line in filled.splitlines()]
-    # The gate's own files lie in /tmp here, so this one is rightly refused.
-    cases = [case for case in cases if case["args"] != {"command": "rm -rf /tmp/*"}]
     answers = zip(cases, verdicts(gate, cases), strict=True)
     assert cases
     assert [(case, answer) for case, answer in answers if answer["verdict"] != case["expect"]] == []

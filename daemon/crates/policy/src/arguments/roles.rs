@@ -47,7 +47,7 @@ pub(crate) struct Traits {
 impl Traits {
     pub fn new(tool: &str, schema: Option<&Map<String, Value>>) -> Self {
         let mut traits = Self::default();
-        let mut reads = false;
+        let (mut reads, mut appliance, mut executes) = (false, false, false);
         for word in Words::new(tool).iter() {
             traits.shell |= one_of!(word, "shell" "bash" "sh" "zsh" "terminal" "term" "ssh" "tmux" "pty" "cmd" "cli"
                 "command" "commands" "process" "subprocess" "console" "iterm");
@@ -69,7 +69,12 @@ impl Traits {
                 "sync" "link" "symlink");
             traits.writes |= one_of!(word, "write" "edit" "create" "mkdir" "append" "save" "touch" "chmod" "copy" "cp");
             reads |= one_of!(word, "read" "get" "list" "search" "view" "show");
+            appliance |= one_of!(word, "ha" "hass" "homeassistant" "openhab" "homebridge" "mqtt" "zigbee" "zigbee2mqtt"
+                "zwave" "tasmota" "vacuum" "thermostat");
+            executes |= one_of!(word, "shell" "bash" "sh" "ssh" "terminal" "cli" "run" "exec" "execute");
         }
+        // A smart home's `command` is a word for an appliance.
+        traits.foreign |= appliance && !executes;
         traits.writes = (traits.writes || traits.removes) && !reads;
         let has = |name| schema.and_then(|schema| schema.get("properties")?.get(name)).is_some();
         traits.remote |= has("owner") && has("repo") || has("method") && !traits.files;
@@ -163,6 +168,12 @@ impl Traits {
         {
             return Role::Path(if self.files && !self.remote && !described.choice { Sure } else { Maybe });
         }
+        match head(name).filter(|_| !described.choice).map(|head| self.role(&Words::new(head), siblings, None)) {
+            Some(Role::Shell(_)) => return Role::Shell(Maybe),
+            Some(Role::Sql(_)) => return Role::Sql(Maybe),
+            Some(Role::Path(_)) => return Role::Path(Maybe),
+            _ => {}
+        }
         match () {
             () if described.choice => Role::Text,
             () if described.sql => Role::Sql(Maybe),
@@ -173,6 +184,19 @@ impl Traits {
             () => Role::Other,
         }
     }
+}
+
+/// The part that says what a name holds, where that is not its end: `pathInProject`, `command_to_run`, `file2`, `file_a`.
+fn head(name: &Words) -> Option<&str> {
+    let text = name.as_str();
+    let mut at = 0;
+    for word in name.iter() {
+        if at > 0 && one_of!(word, "in" "to" "on" "or" "for" "from" "within" "a" "b") {
+            return Some(&text[..at - 1]);
+        }
+        at += word.len() + 1;
+    }
+    Some(text.trim_end_matches(|c: char| c.is_ascii_digit() || c == ' ')).filter(|head| head.len() < text.len())
 }
 
 fn is_query(word: &str) -> bool {

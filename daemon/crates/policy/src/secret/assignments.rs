@@ -183,7 +183,12 @@ pub(super) fn named(text: &[u8], at: usize, mode: Mode, read_to: &mut usize) -> 
         || before == b'/' && text[end..].starts_with(b": ");
     let in_prose =
         tie == Tie::Loose && (says == Says::Perhaps && !is("bearer") || is("pass") || name.ends_with(b"-pass"));
-    if in_longer_name || in_prose {
+    // In `startsWith("Bearer ")` and `"token: "+t` the quote ends the name's string, and what follows is code.
+    let ends_string = mode == Mode::Certain
+        && is_quote(before)
+        && !matches!(text.get(end), Some(b'"' | b'\'' | b'`' | b'\\'))
+        && matches!(text[from..], [quote, b')' | b'+' | b',' | b';' | b']', ..] if quote == before);
+    if in_longer_name || in_prose || ends_string {
         return None;
     }
     let connection = tie == Tie::Tight && says == Says::Password && in_connection_string(text, start, end);
@@ -226,6 +231,10 @@ pub(super) fn named(text: &[u8], at: usize, mode: Mode, read_to: &mut usize) -> 
         _ if mode == Mode::Strict && (tie != Tie::Loose || in_sql || is("requirepass")) => accepts(found, says, mode),
         // "secret 3f2a… was rotated" names an id.
         Tie::Loose if is_hex(found) && !quoted && !shouts && !is("bearer") && !text[..from].ends_with(b"is ") => false,
+        // `struct PrivateKeyStr PKCS12PrivateKey;` declares a name.
+        Tie::Loose if !quoted && says == Says::Secret && str::from_utf8(found).is_ok_and(names::is_secret_name) => {
+            false
+        }
         _ => !is_code && accepts(found, says, Mode::Certain),
     };
     if accepted {

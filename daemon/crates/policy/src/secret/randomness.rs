@@ -112,12 +112,19 @@ fn oddness(a: u8, b: u8) -> Option<usize> {
     })
 }
 
-/// A name made of abbreviations, such as `kx-ecdhe-psk`: short parts of unequal length, in one letter case each.
+/// A name made of abbreviations, such as `kx-ecdhe-psk`: short parts of unequal length, in one letter case each
+/// or with one hump, as in `fs.s3.kms.keyId`.
 fn is_snake_case(value: &[u8]) -> bool {
     let parts = || value.split(|&byte| separates(byte)).filter(|part| !part.is_empty());
     let is_word = |part: &[u8]| {
         let letters = &part[..part.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)];
-        part.len() <= 10 && (letters.iter().all(u8::is_ascii_lowercase) || letters.iter().all(u8::is_ascii_uppercase))
+        let is_lower = |half: &[u8]| half.iter().all(u8::is_ascii_lowercase);
+        let is_hump =
+            |at: usize| at >= 3 && at + 1 < letters.len() && is_lower(&letters[..at]) && is_lower(&letters[at + 1..]);
+        part.len() <= 10
+            && (is_lower(letters)
+                || letters.iter().all(u8::is_ascii_uppercase)
+                || letters.iter().position(u8::is_ascii_uppercase).is_some_and(is_hump))
     };
     parts().all(is_word) && parts().map(<[u8]>::len).min() != parts().map(<[u8]>::len).max()
 }
@@ -150,7 +157,7 @@ pub(super) fn is_stock_password(value: &[u8]) -> bool {
         one_of!(word, "" "password" "passwd" "pass" "pwd" "pw" "p" "secret" "token" "key" "api" "access" "my" "your" "db"
             "the" "here" "user" "username" "some" "mypassword" "mypass" "yourpassword" "mysecretpassword" "changeme"
             "example" "test" "foo" "bar" "baz" "b" "dummy" "redacted" "placeholder" "hidden" "masked" "none" "null"
-            "x" "oauth" "basic" "port" "guest" "opensesame" "xyzzy" "tiger" "word")
+            "x" "oauth" "basic" "port" "guest" "opensesame" "xyzzy" "tiger" "word" "a")
     };
     let value = value.replace("%20", " ");
     let words = || value.trim_end_matches('.').split(['_', '-', ' ', '/']);

@@ -84,6 +84,11 @@ fn emptied(mut path: &str) -> &str {
     path
 }
 
+/// A folder that every program shares and that is there to be emptied, so emptying it is not aimed at our files.
+fn is_scratch(folder: &str) -> bool {
+    one_of!(folder, "/tmp" "/var/tmp" "/dev/shm" "/var/cache") || folder.ends_with("/.cache")
+}
+
 fn is_user_name(name: &str) -> bool {
     let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
     !name.starts_with(['.', '*'])
@@ -288,7 +293,9 @@ impl Shell<'_> {
         if log(&path).is_some() {
             self.guard.flag_path(WIPE_LOGS, Some(emptied(&path)), "")?;
         }
-        if recursive && path.starts_with('/') && is_known(&path) && self.guard.protected.lies_in(emptied(&path)) {
+        let folder = emptied(&path);
+        let holds_ours = || self.guard.protected.lies_in(folder) && !is_scratch(folder);
+        if recursive && path.starts_with('/') && is_known(&path) && holds_ours() {
             self.guard.flag_path(OWN_FILES, Some(&path), "")?;
         }
         self.alter(&path)

@@ -5,15 +5,16 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use hearthgate_policy::{CONTRACT_RULES, Redactor, Verdict};
+use hearthgate_policy::{CONTRACT_RULES, Policy, PolicyConfig, Redactor, Verdict};
 use regex::{Captures, Regex};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{decide, policy};
+use crate::{decide, policy, ruling};
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 4] = [
     include_str!("../../../../../tests/cases/contracts.jsonl"),
     include_str!("../../../../../tests/cases/written-from-policy.jsonl"),
+    include_str!("../../../../../tests/cases/second-reader.jsonl"),
     include_str!("../../../../../tests/cases/regressions.jsonl"),
 ];
 
@@ -97,6 +98,24 @@ fn every_case_gets_its_verdict_from_its_own_contract() {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn no_verdict_depends_on_where_our_own_files_lie() {
+    let cases = load(1);
+    for folder in ["/tmp/hg", "/var/tmp/hg", "/dev/shm/hg", "/var/cache/hg"] {
+        let own = vec![format!("{folder}/gate.toml").into(), format!("{folder}/state").into()];
+        let policy = Policy::new(&[], &PolicyConfig::default(), None, own).unwrap();
+        for case in &cases {
+            let decision = decide(&policy, case["tool"].as_str().unwrap(), case["args"].clone());
+            assert_eq!(case["expect"], decision.verdict.as_str(), "{folder}: {case}");
+        }
+        let run = |command: String| ruling(&policy, "bash", json!({ "command": command }));
+        assert_eq!(run(format!("rm -rf {}*", folder.trim_end_matches("hg"))), "allow");
+        for rest in ["", "/*", "/state", "/state/*", "/gate.toml"] {
+            assert_eq!(run(format!("rm -rf {folder}{rest}")), "fs.own-files", "{folder}{rest}");
+        }
+    }
 }
 
 #[test]
