@@ -61,7 +61,7 @@ fn kernel(abi: u8) -> Check {
         0 => {
             Check::warn("kernel.landlock", "no Landlock: roles have seccomp alone, and no jail holds", ENABLE_LANDLOCK)
         }
-        ..ABI_UNIX_SOCKETS => {
+        1..ABI_UNIX_SOCKETS => {
             Check::ok("kernel.landlock", format!("Landlock ABI {abi}; a jail allows all Unix sockets or none"))
         }
         _ => Check::ok("kernel.landlock", format!("Landlock ABI {abi}")),
@@ -73,7 +73,7 @@ fn escapes(id: &RoleId, attempts: &[Attempt]) -> Option<Check> {
     let acts: Vec<_> = escaped.map(|attempt| attempt.act.as_str()).collect();
     let fix = match landlock::kernel_abi() {
         0 => ENABLE_LANDLOCK,
-        ..ABI_UNIX_SOCKETS => "use Linux 7.1 or later, whose Landlock covers all of these",
+        1..ABI_UNIX_SOCKETS => "use Linux 7.1 or later, whose Landlock covers all of these",
         _ => "report this as a security fault, with the output of `hearthgate doctor --json`",
     };
     (!acts.is_empty()).then(|| Check::fail("sandbox.drill", format!("the {id} role could {}", acts.join(", ")), fix))
