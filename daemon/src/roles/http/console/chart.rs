@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn every_call_is_in_one_bar_whatever_the_clock_did() {
-        let at = |second| Timestamp::from_second(1_800_000_000 + second).unwrap();
+        let at = |second: i64| Timestamp::from_second(1_800_000_000 + second).unwrap();
         let chart = Chart::new(&[(at(-3000), Verdict::Allow), (at(1), Verdict::Allow), (at(2), Verdict::Block)], at(5));
         assert_eq!((chart.step, chart.peak), ("minute", 2));
         assert_eq!(chart.pieces.last(), Some(&Piece { bar: 59, below: 1, count: 1, verdict: "allow" }));
