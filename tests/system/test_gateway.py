@@ -383,3 +383,16 @@ def test_a_changed_definition_is_withheld_until_it_is_accepted(gate):
     assert "up_rug" in client.tools() and "up_late" not in client.tools()
     assert gate.run("pins", "accept", "up").returncode == 0
     assert client.tools()["up_claim"]["annotations"]["readOnlyHint"] and gate.json("pins") == []
+
+
+def test_a_question_outlives_the_call_that_it_was_taken_to_belong_to(gate):
+    client = gate.wrap(can=("elicitation",))
+    client.tools()
+    before = client.start("wait", seconds=0.6, text="done")
+    asking = client.start("ask", method="elicitation/create", params={"message": "sure?"}, delay=0.3)
+    after = client.start("wait", seconds=0.6, text="done")
+    question = client.heard("elicitation/create")
+    client.call("wait", seconds=0.6)
+    client.answer(question, {"action": "accept"})
+    assert "accept" in text(client.reply(asking, 5))
+    assert text(client.reply(before)) == text(client.reply(after)) == "done"

@@ -473,6 +473,28 @@ def test_status_names_each_upstreams_fault_and_the_rest_work(gate):
     assert "it is empty" in fault(gate, "empty")
 
 
+@pytest.mark.parametrize(
+    ("table", "key"),
+    [
+        (remote("far", "127.0.0.1:1/hidden"), "upstreams.far.url"),
+        (remote("far", "https://me:hidden@127.0.0.1:1/"), "upstreams.far.url"),
+        (remote("far", "http://far.invalid/hidden", token_file="token"), "upstreams.far.url"),
+        (remote("far", "https://127.0.0.1:1/", fingerprint="hidden"), "upstreams.far.fingerprint"),
+        (remote("far", "http://127.0.0.1:1/", ca_file="ca"), "upstreams.far.ca_file"),
+        ('[approvals]\nwebhook = "ntfy.invalid/hidden"', "approvals.webhook"),
+    ],
+)
+def test_a_bad_address_is_a_config_error(gate, table, key):
+    gate.configure(table)
+    done = gate.run("check", "--tool", "uptime", "--args", "{}")
+    assert done.returncode == 2 and f"config.toml: {key}: " in done.stderr and "hidden" not in done.stderr
+
+
+def test_the_owner_may_let_a_token_go_unencrypted(gate):
+    gate.configure(remote("far", "http://far.invalid/", token_file="token", plain_http=True))
+    assert gate.run("check", "--tool", "uptime", "--args", "{}").returncode == 0
+
+
 def hold_a_call(gate, webhook):
     approvals = f'[approvals]\nwebhook = "{webhook}"\n'
     gate.configure(approvals, '[[rules]]\ntool = "uptime"\nverdict = "ask"\n')

@@ -94,6 +94,7 @@ def test_a_client_uses_three_servers_at_once(daemon, sdk, era, way):
         "all_echo": {"message": "grüße 🔥"},
         "all_get-structured-content": {"location": "Chicago"},
         "all_trigger-long-running-operation": {"duration": 0.3, "steps": 3},
+        "all_trigger-elicitation-request": {},
         "files_read_text_file": {"path": share / "note.txt"},
         "files_write_file": {"path": written, "content": "written"},
         "git_git_status": {"repo_path": repository},
@@ -109,6 +110,7 @@ def test_a_client_uses_three_servers_at_once(daemon, sdk, era, way):
     assert got["all_echo"]["text"] == "Echo: grüße 🔥"
     # An SDK may take the answer before the last report that came with it.
     assert got["all_trigger-long-running-operation"]["progress"][:1] == [1]
+    assert "Ada" in got["all_trigger-elicitation-request"]["text"]
     assert got["files_read_text_file"]["text"] == "a shared note" and written.read_text() == "written"
     assert "untracked.txt" in got["git_git_status"]["text"]
 

@@ -25,7 +25,7 @@ pub type Socket = AsyncFd<OwnedFd>;
 
 pub fn watch(socket: UnixStream) -> io::Result<Socket> {
     socket.set_nonblocking(true)?;
-    fds::watch(socket.into(), Interest::READABLE | Interest::WRITABLE)
+    fds::watch(socket.into(), Interest::READABLE)
 }
 
 /// Ends the stream for both ends, whoever else holds it.
@@ -86,10 +86,9 @@ pub async fn write_all(socket: &Socket, frames: impl Iterator<Item = Frame>) -> 
         }
         let mut rest = bytes.as_slice();
         while !rest.is_empty() {
-            if let Ok(sent) = socket.writable().await?.try_io(|socket| fds::send(socket.as_fd(), rest, &fds)) {
-                rest = &rest[sent?..];
-                fds.clear();
-            }
+            let send = || fds::send(socket.as_fd(), rest, &fds);
+            rest = &rest[crate::mcp::lines::write_when_ready(socket.get_ref(), send).await?..];
+            fds.clear();
         }
     }
     Ok(())

@@ -127,6 +127,10 @@ impl Sources {
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let warnings = config.host.apply_homelab_env(variables, &std::env::current_dir().unwrap_or("/".into()));
         config.host.validate().map_err(|error| in_file(&error))?;
+        if let Some(webhook) = &config.approvals.webhook {
+            hearthgate_remote::Destination::webhook(&webhook.0)
+                .map_err(|problem| in_file(&format_args!("approvals.webhook: {problem}")))?;
+        }
 
         let firewall = self.wrap.policy.as_deref().map(read_firewall).transpose()?;
         let mut upstreams = BTreeMap::new();

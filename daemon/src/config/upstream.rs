@@ -40,6 +40,8 @@ pub struct UpstreamConfig {
     pub ca_file: Option<PathBuf>,
     /// SHA-256 of the server's certificate.
     pub fingerprint: Option<String>,
+    /// The token may cross a network unencrypted.
+    pub plain_http: bool,
 }
 
 impl Default for UpstreamConfig {
@@ -63,6 +65,7 @@ impl Default for UpstreamConfig {
             token_file: None,
             ca_file: None,
             fingerprint: None,
+            plain_http: false,
         }
     }
 }
@@ -93,6 +96,9 @@ impl UpstreamSpec {
             return Err(at(".prefix", &"a prefix is at most 40 letters, digits, _ or -"));
         }
         check_kind(config).map_err(|(key, problem)| at(key, &problem))?;
+        if config.url.is_some() {
+            crate::roles::egress::destination(config).map_err(|bad| format!("upstreams.{name}.{bad}"))?;
+        }
 
         let mut config = config.clone();
         let base = places.config_file.parent().unwrap_or(Path::new("/"));
@@ -188,6 +194,7 @@ fn check_kind(config: &UpstreamConfig) -> Result<(), (&'static str, &'static str
         (".token_file", config.token_file.is_some()),
         (".ca_file", config.ca_file.is_some()),
         (".fingerprint", config.fingerprint.is_some()),
+        (".plain_http", config.plain_http),
     ];
     let (misplaced, problem) = match config.url {
         Some(_) => (&local[..], "this is for a program that Hearthgate starts, and does not go with `url`"),

@@ -133,7 +133,6 @@ impl LineWriter {
 
     /// `mid_line` is told when a line is left partly written, and when it is whole again.
     pub fn watched(sink: OwnedFd, mid_line: impl Fn(bool) + Send + Sync + 'static) -> io::Result<Self> {
-        let sink = fds::watch(sink, Interest::WRITABLE)?;
         let (queue, mut queued) = mpsc::unbounded_channel::<(Vec<u8>, Option<Receipt>)>();
         let writer = Self { queue, state: Arc::default() };
         let state = writer.state.clone();
@@ -203,18 +202,26 @@ impl LineWriter {
     }
 }
 
-async fn write_all(sink: &AsyncFd<OwnedFd>, line: &[u8], mid_line: &impl Fn(bool)) -> io::Result<()> {
+async fn write_all(sink: &OwnedFd, line: &[u8], mid_line: &impl Fn(bool)) -> io::Result<()> {
     let (mut rest, mut torn) = (line, false);
     while !rest.is_empty() {
-        if let Ok(count) = sink.writable().await?.try_io(|sink| fds::write_now(sink.as_fd(), rest)) {
-            rest = &rest[count?..];
-            if torn == rest.is_empty() {
-                torn = !torn;
-                mid_line(torn);
-            }
+        rest = &rest[write_when_ready(sink, || fds::write_now(sink.as_fd(), rest)).await?..];
+        if torn == rest.is_empty() {
+            torn = !torn;
+            mid_line(torn);
         }
     }
     Ok(())
+}
+
+/// Watches for room only while there is none: a socket that is always watched wakes us each time its peer reads.
+pub async fn write_when_ready(sink: &OwnedFd, mut write: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    match write() {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            fds::watch(sink.try_clone()?, Interest::WRITABLE)?.async_io(Interest::WRITABLE, |_| write()).await
+        }
+        written => written,
+    }
 }
 
 /// Both directions of one socket.

@@ -15,7 +15,10 @@ use crate::gateway::{Gateway, accept, http};
 
 pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
     let audit_log = settings.config.host.audit_log.iter().filter(|_| settings.mode != crate::config::Mode::Wrap);
-    Brief { handouts: audit_log.cloned().map(Handout::Append).collect(), ..Brief::new(settings)? }.alone()
+    // The webhook's address is its credential, and core needs only to know that there is one.
+    let mut told = settings.clone();
+    told.config.approvals.webhook.iter_mut().for_each(|webhook| webhook.0.clear());
+    Brief { handouts: audit_log.cloned().map(Handout::Append).collect(), ..Brief::new(&told)? }.alone()
 }
 
 pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {

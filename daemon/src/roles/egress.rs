@@ -58,7 +58,7 @@ pub fn destination(config: &UpstreamConfig) -> Result<Destination, BadSetting> {
         fingerprint: config.fingerprint.as_deref(),
         has_token: config.token_file.is_some(),
         has_ca: config.ca_file.is_some(),
-        plain_http: false,
+        plain_http: config.plain_http,
         by_flags: false,
     })
 }

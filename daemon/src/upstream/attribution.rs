@@ -106,11 +106,11 @@ impl Calls {
             token.and_then(|token| state.running.get(&token)).map(|call| call.events.try_send(Event::Progress(params)));
     }
 
-    /// Whose a message that names no call is. A question ends that call's turn.
+    /// Whose a message that names no call is: of one client's calls, the newest's. A question ends that call's turn.
     pub fn whose(&self, is_question: bool) -> Whose {
         let mut state = self.state.lock();
         let any_active = state.running.values().any(|call| call.active_since.is_some());
-        let mut candidates = state.running.values_mut().filter(|call| call.active_since.is_some() == any_active);
+        let mut candidates = state.running.values_mut().rev().filter(|call| call.active_since.is_some() == any_active);
         let Some(first) = candidates.next() else { return Whose::Nobody };
         if candidates.any(|call| call.party.session != first.party.session) {
             state.asks_late |= is_question;
@@ -125,6 +125,18 @@ impl Calls {
 }
 
 impl Place<'_> {
+    /// Waits until its client has no other call running.
+    pub async fn alone(&self) {
+        loop {
+            let changed = self.calls.changed.notified();
+            let is_its_clients = |call: &&Running| call.party.session == self.party.session;
+            if self.calls.state.lock().running.values().filter(is_its_clients).count() <= 1 {
+                return;
+            }
+            changed.await;
+        }
+    }
+
     /// Waits for a turn in which to go on after a question.
     pub async fn resume(&self) {
         self.calls.turn(self.party).await;

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::maybe_done;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -138,11 +139,12 @@ impl Upstream {
         let patience = self.spec.config.timeout.0;
         let mut silence = pin!(tokio::time::sleep(patience));
         let mut last_progress = f64::NEG_INFINITY;
-        let answer = loop {
+        let mut answer = pin!(maybe_done(pending.answer()));
+        loop {
             let event = tokio::select! {
                 biased;
                 Some(event) = events.recv() => event,
-                answer = pending.answer() => break answer,
+                () = &mut answer => break,
                 () = &mut silence => return Err(self.timed_out(connection)),
             };
             match event {
@@ -159,24 +161,26 @@ impl Upstream {
                     exchange.progress(params);
                 }
                 Event::Question { id, method, params } => {
+                    let mut owed = Owed { connection, id, response: None };
                     let asking = self.ask(exchange, object! {"question": {"method": method, "params": params}});
                     let responses = tokio::select! {
                         biased;
                         responses = asking => responses,
-                        answer = pending.answer() => break answer,
+                        // The question may belong to another call of this client, which would then wait in vain.
+                        () = async { (&mut answer).await; place.alone().await } => break,
                     };
                     let response = responses.and_then(|mut responses| match responses.swap_remove("question") {
                         Some(Value::Object(response)) => Ok(response),
                         _ => Err(ErrorData::internal_error("the client gave no answer", None)),
                     });
                     place.resume().await;
-                    connection.peer.respond(&id, &response.or_else(|error| no_roots(&method).ok_or(error)));
+                    owed.response = Some(response.or_else(|error| no_roots(&method).ok_or(error)));
                 }
             }
             silence.as_mut().reset(Instant::now() + patience);
-        };
+        }
         connection.note_call(false);
-        answer.ok_or_else(|| {
+        answer.take_output().flatten().ok_or_else(|| {
             format!("the upstream {} stopped during this call, which may or may not have run", self.name).into()
         })
     }
@@ -232,6 +236,20 @@ impl Upstream {
         {
             roots.retain(inside);
         }
+    }
+}
+
+/// An upstream's question, which is answered when this is dropped, even by a cancellation.
+struct Owed<'a> {
+    connection: &'a Connection,
+    id: Value,
+    response: Option<Answer>,
+}
+
+impl Drop for Owed<'_> {
+    fn drop(&mut self) {
+        let withdrawn = || Err(ErrorData::internal_error("the call ended before the client answered", None));
+        self.connection.peer.respond(&self.id, &self.response.take().unwrap_or_else(withdrawn));
     }
 }
 
