@@ -70,7 +70,7 @@ def tree(pid: int) -> list[int]:
 
 def total(pids: list[int], files: str, key: str) -> int:
     texts = [file.read_text() for pid in pids for file in Path(f"/proc/{pid}").glob(files)]
-    return sum(int(found) for text in texts for found in re.findall(rf"^{key}:\s+(\d+)", text, re.M))
+    return sum(int(found) for text in texts for found in re.findall(rf"^{key}:\s+(\d+)", text, re.MULTILINE))
 
 
 class Bench:
@@ -184,7 +184,18 @@ class Bench:
 
     def tls(self, proxy: tuple[str, Opener]) -> None:
         certificate, key = str(self.folder / "cert.pem"), str(self.folder / "key.pem")
-        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench".split()
+        request = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+            "-subj",
+            "/CN=bench",
+        ]
         names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
         subprocess.run(request + names, check=True, capture_output=True)
         with self.daemon("tls", f'certificate = "{certificate}"\nkey = "{key}"\n') as (_, _, port, token):
@@ -235,7 +246,7 @@ def main() -> None:
                 r"(<!-- gateway -->\n).*?(<!-- end -->)",
                 lambda it: f"{it[1]}{table}\n{it[2]}",
                 page.read_text(),
-                flags=re.S,
+                flags=re.DOTALL,
             )
         )
 

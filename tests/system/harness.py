@@ -117,7 +117,7 @@ class Client:
             self.lines.put(line)
         self.lines.put(b"")
 
-    def handshake(self) -> Json:
+    def handshake(self) -> Any:
         if self.version == MODERN:
             return self.request("server/discover")
         info = {"name": "test", "version": "1"}
@@ -197,7 +197,7 @@ class Gate:
 
     def run(self, name: str, *words: Any, **options: Any) -> "subprocess.CompletedProcess[str]":
         options = {"timeout": 60, **({} if "input" in options else {"stdin": subprocess.DEVNULL}), **options}
-        return subprocess.run(self.command(name, *words), capture_output=True, text=True, **options)
+        return subprocess.run(self.command(name, *words), capture_output=True, text=True, check=False, **options)
 
     def json(self, name: str, *words: Any) -> Any:
         done = self.run(name, *words, "--json")

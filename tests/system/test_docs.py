@@ -18,7 +18,7 @@ their schemas, those of the results too. An argument in bold is required.
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def describe(tool):
@@ -39,7 +39,9 @@ def test_the_tool_page_matches_the_schemas_and_the_default_list_is_small(gate):
     assert len(every) < 40 and len(json.dumps(every, separators=(",", ":"))) < 40_000
     sections = {
         "## Host tools\n\nAll are read-only. See [Host diagnostics](host.md).\n": host,
-        "## OpenZiti tools\n\nThe compact set. See [OpenZiti](openziti.md), also for the full one.\n": every[len(host) :],
+        "## OpenZiti tools\n\nThe compact set. See [OpenZiti](openziti.md), also for the full one.\n": every[
+            len(host) :
+        ],
     }
     text = "\n".join([INTRODUCTION, *(part for title, it in sections.items() for part in (title, *map(describe, it)))])
     if os.environ.get("HEARTHGATE_WRITE_DOCS"):
@@ -50,7 +52,7 @@ def test_the_tool_page_matches_the_schemas_and_the_default_list_is_small(gate):
 def config_examples():
     example = (ROOT / "config/hearthgate.toml").read_text()
     yield pytest.param(example, id="hearthgate.toml")
-    yield pytest.param(re.sub(r"^# (?=\[|\w+ = )", "", example, flags=re.M), id="hearthgate.toml, uncommented")
+    yield pytest.param(re.sub(r"^# (?=\[|\w+ = )", "", example, flags=re.MULTILINE), id="hearthgate.toml, uncommented")
     for page in PAGES:
         for number, block in enumerate(blocks(page, "toml")):
             # Codex's own config is TOML too.
@@ -69,12 +71,17 @@ def test_the_readmes_commands_work_as_they_are_written(gate):
     """Those that need a build, or root's package manager, are run by .ci/run and by test_service.py."""
     env = {"HOME": str(gate.folder), "PATH": f"{BIN_DIR}:{os.environ['PATH']}"}
     lines = [line for block in blocks(ROOT / "README.md", "sh") for line in block.splitlines()]
-    assert [line.split("  #")[0].strip() for line in lines[:2]] == ["cargo run --release -- call overview", "cargo test --workspace"]
+    assert [line.split("  #")[0].strip() for line in lines[:2]] == [
+        "cargo run --release -- call overview",
+        "cargo test --workspace",
+    ]
     commands = [line.replace("cargo run --release --", "hearthgate") for line in lines]
     commands = [line for line in commands if line.startswith(("hearthgate", "mkdir"))]
     assert len(commands) > 4
     for command in commands:
-        done = subprocess.run(["bash", "-c", command], env=env, cwd=gate.folder, capture_output=True, text=True, input="")
+        done = subprocess.run(
+            ["bash", "-c", command], env=env, cwd=gate.folder, capture_output=True, text=True, input=""
+        )
         assert done.returncode == (1 if "# block" in command else 0), (command, done.stderr)
 
 
@@ -84,7 +91,7 @@ def test_links_and_named_tests_exist(page):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings], (target, anchor)
     tests = "".join(path.read_text() for path in (ROOT / "tests/system").glob("*.py"))
     assert all(f"def {name}(" in tests for name in re.findall(r"`(test_\w+)`", page.read_text()))

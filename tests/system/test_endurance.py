@@ -12,9 +12,9 @@ import pytest
 from harness import ROOT, descendants, roles, until
 
 sys.path.append(str(ROOT / "bench"))
-from crowd import crowd  # noqa: E402
+from crowd import crowd
 
-CALLS = int(os.environ.get("HEARTHGATE_ENDURANCE_CALLS", 40_000))
+CALLS = int(os.environ.get("HEARTHGATE_ENDURANCE_CALLS", "40000"))
 
 
 @pytest.fixture

@@ -396,3 +396,38 @@ def test_a_question_outlives_the_call_that_it_was_taken_to_belong_to(gate):
     client.answer(question, {"action": "accept"})
     assert "accept" in text(client.reply(asking, 5))
     assert text(client.reply(before)) == text(client.reply(after)) == "done"
+
+
+def test_a_cancelled_calls_question_reaches_no_other_client(gate):
+    gate.configure(upstream("up"))
+    gate.serve()
+    first, second = (gate.shim(can=("elicitation",)) for _ in range(2))
+    asking = Asking(first, "elicitation/create", FORM, "up_ask", 1)
+    until(lambda: any('"name":"ask"' in line for line in received(first, "up_")))
+    first.write({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": asking.request}})
+    assert text(second.call("up_wait", seconds=1.5, text="own")) == "own" and second.inbox == []
+
+
+def test_answers_are_read_however_many_calls_wait(gate):
+    client = gate.wrap(can=("elicitation",))
+    requests = [Asking(client, "elicitation/create", FORM).request for _ in range(100)]
+    for _ in requests:
+        client.answer(client.heard("elicitation/create"), {"action": "decline"})
+    assert all("decline" in text(client.reply(request)) for request in requests)
+
+
+def test_slow_calls_do_not_restart_an_upstream_that_lives(gate):
+    gate.configure(upstream("up", timeout=1))
+    client = gate.private()
+    slow = [client.start("up_wait", seconds=5) for _ in range(3)]
+    busy = {"name": "up_wait", "arguments": {"seconds": 4, "steps": 20, "text": "done"}}
+    assert text(client.request("tools/call", busy, {"progressToken": 1})) == "done"
+    assert all("timed out" in text(client.reply(request)) for request in slow)
+
+
+def test_answers_sent_unasked_are_confined_and_recorded(gate):
+    (gate.folder / "share").mkdir()
+    client = gate.wrap("--read", gate.folder / "share", server=[*FIXTURE, "--modern"], version=MODERN)
+    client.request("tools/call", {"name": "echo", "inputResponses": {"q": {"roots": [{"uri": "file:///"}]}}})
+    assert any('"q":{"roots":[]}' in line for line in received(client))
+    assert "file:///" in json.dumps(gate.records()[0]["args"])

@@ -1,6 +1,8 @@
 """Approvals, pauses, the breaker, and the bounds on what one client can cost."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import threading
@@ -179,3 +181,26 @@ def test_a_client_that_floods_and_never_reads_costs_little(gate, line):
     status = Path(f"/proc/{roles(daemon.pid)['core']}/status").read_text()
     assert int(status.split("RssAnon:")[1].split()[0]) < 48 * 1024
     flooder.close()
+
+
+def test_a_pause_outlasts_core_and_stops_a_parked_call(gate):
+    client = gate.wrap(version=MODERN, can=("elicitation",))
+    call = {"name": "ask", "arguments": {"method": "elicitation/create", "params": {"message": "sure?"}}}
+    state = client.request("tools/call", call)["result"]["requestState"]
+    gate.run("pause")
+    assert rule(client.request("tools/call", {**call, "requestState": state})) == "agent.paused"
+    core = roles(client.process.pid)["core"]
+    os.kill(core, signal.SIGKILL)
+    until(lambda: roles(client.process.pid).get("core", core) != core)
+    assert rule(client.call("store")) == "agent.paused"
+
+
+def test_an_approval_survives_a_reload_that_restarts_its_upstream(gate):
+    gate.configure(upstream("up"), ASK)
+    daemon = gate.serve()
+    client = gate.shim()
+    request, hold = client.start("up_store", n=1), held(gate)
+    gate.configure(upstream("up", timeout=30), ASK)
+    gate.reload(daemon)
+    gate.run("approve", hold["id"])
+    assert text(client.reply(request)) == '{"n": 1}'

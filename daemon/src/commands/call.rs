@@ -113,7 +113,9 @@ fn print(answer: Answer, json: bool) -> Outcome {
             &object! {"ok": false, "error": text}.into_iter().chain(refusal.into_iter().flatten()).collect::<Object>(),
         )?,
         // A text that is only the structured result again reads better spread over lines.
-        (false, Some(structured)) if text.is_empty() || text == structured.to_string() => {
+        (false, Some(structured))
+            if text.is_empty() || mcp::json::parse(text.as_bytes()).is_ok_and(|same| same == structured) =>
+        {
             output::print(PLAIN, &format!("{structured:#}"))?
         }
         (false, _) => text.lines().try_for_each(|line| output::print(style_of(line), line))?,

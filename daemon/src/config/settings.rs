@@ -29,6 +29,9 @@ pub struct Wrap {
     /// Let the jailed server connect to this Unix socket
     #[arg(long, value_name = "PATH")]
     pub socket: Vec<PathBuf>,
+    /// Jail the server, even though it is given no folder
+    #[arg(long)]
+    pub jail: bool,
     /// Jail the server, with no network
     #[arg(long)]
     pub no_network: bool,

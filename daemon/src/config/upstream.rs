@@ -153,7 +153,7 @@ impl UpstreamSpec {
         let program = wrap.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
         let program: String = program.chars().filter(|&c| is_name_char(c)).take(20).collect();
         let name = format!("{program}-{}", &crate::text::short_hash(identity.as_bytes())[..8]);
-        let jailed = !(config.read.is_empty() && config.write.is_empty() && config.network);
+        let jailed = wrap.jail || !(config.read.is_empty() && config.write.is_empty() && config.network);
         let jail_home = jailed.then(|| places.homes_dir.join(&name));
         Ok((name, Self { prefix: String::new(), jail_home, config }))
     }

@@ -20,7 +20,7 @@ use super::{Gateway, host};
 use crate::mcp::{self, Answer, ErrorData, Object};
 use crate::upstream::Failure;
 
-const BLOCKED: &str = "Blocked by Hearthgate";
+pub const BLOCKED: &str = "Blocked by Hearthgate";
 
 /// What came of running a call, with its reply filtered.
 pub struct Ran {
@@ -58,7 +58,7 @@ pub async fn run(gateway: &'static Gateway, exchange: Arc<Exchange>, method: Str
         decision =
             gateway.brakes.lock().over_rate(&regime, &agent, call.subject().name, Instant::now()).unwrap_or(decision);
     }
-    let draft = Draft::new(&regime, identity, &call.tool, call.operation(), call.arguments.clone().into());
+    let draft = Draft::new(&regime, identity, &call.tool, call.operation(), call.for_record());
     let path = Path { gateway, regime: &regime, identity, exchange: &exchange, call: &call };
     let answer = match decision.verdict {
         Verdict::Block => {
@@ -115,23 +115,26 @@ impl Path<'_> {
         let ledger = &self.gateway.ledger;
         let (row, recorded) = ledger.begin(&ledger.connect().await?, draft, decision, Durability::Synced, false);
         recorded.await?;
-        let (outcome, headline, refusal) =
-            match holds::hold(self.gateway, self.regime, self.exchange, self.call, decision).await {
-                // The owner may have paused the agent, or a link may have changed, while the call waited.
-                Release::Approved { id } => {
-                    match decide(self.gateway, &self.gateway.regime(), self.identity, self.call).await {
-                        refusal if refusal.verdict == Verdict::Block => (OutcomeKind::Blocked, BLOCKED, refusal),
-                        _ => {
-                            ledger
-                                .approval(json!({"hold": id, "decision": "used", "call": row.id().to_string()}))
-                                .await?;
-                            return Ok(self.finish(row, self.run().await));
-                        }
-                    }
+        let release = holds::hold(self.gateway, self.regime, self.exchange, self.call, decision).await;
+        let (outcome, headline, refusal) = match release {
+            Release::Approved { id } => {
+                // The config, a pause or a link may have changed while the call waited.
+                let regime = &self.gateway.regime();
+                let anew = self.call.identify_again(self.gateway, regime, self.identity).await;
+                let call = anew.as_ref().ok().and_then(Option::as_ref).unwrap_or(self.call);
+                let decision = match &anew {
+                    Ok(_) => decide(self.gateway, regime, self.identity, call).await,
+                    Err(rejection) => rejection.decision.clone(),
+                };
+                if decision.verdict != Verdict::Block {
+                    ledger.approval(json!({"hold": id, "decision": "used", "call": row.id().to_string()})).await?;
+                    return Ok(self.finish(row, Path { regime, call, ..*self }.run().await));
                 }
-                Release::Waiting(refusal) => (OutcomeKind::Waiting, "Waiting for the owner's approval", refusal),
-                Release::Denied(refusal) => (OutcomeKind::Denied, "Not approved", refusal),
-            };
+                (OutcomeKind::Blocked, BLOCKED, decision)
+            }
+            Release::Waiting(refusal) => (OutcomeKind::Waiting, "Waiting for the owner's approval", refusal),
+            Release::Denied(refusal) => (OutcomeKind::Denied, "Not approved", refusal),
+        };
         row.finish(outcome, Some(refusal.reason.clone()), 0);
         Ok(explain(&self.call.method, headline, &refusal))
     }

@@ -53,6 +53,31 @@ impl Call {
         }
     }
 
+    /// The arguments, with any answers that the client sent unasked.
+    pub fn for_record(&self) -> Value {
+        let mut arguments = self.arguments.clone();
+        if let Target::Upstream(_, Some(responses)) = &self.target {
+            arguments.insert("(inputResponses)".into(), responses.clone());
+        }
+        arguments.into()
+    }
+
+    /// The same call to the upstream that now has its tool; `None` for a tool of our own, which stays what it is.
+    pub async fn identify_again(
+        &self,
+        gateway: &'static Gateway,
+        regime: &Regime,
+        identity: &Identity,
+    ) -> Result<Option<Self>, Box<Rejection>> {
+        let Target::Upstream(_, responses) = &self.target else { return Ok(None) };
+        let mut params = match self.method.as_str() {
+            "tools/call" => mcp::object! {"name": self.tool, "arguments": self.arguments},
+            _ => self.arguments.clone(),
+        };
+        params.extend(responses.clone().map(|responses| ("inputResponses".into(), responses)));
+        identify(gateway, regime, identity, self.method.clone(), params).await.map(Some)
+    }
+
     /// What the tool stands for, where its name does not say so.
     pub fn operation(&self) -> Option<&str> {
         match self.method.as_str() {

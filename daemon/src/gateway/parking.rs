@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
+use super::decide::explain;
 use super::exchange::{Exchange, Front, Questions};
 use super::identity::Who;
 use super::{Gateway, call};
@@ -48,6 +49,11 @@ pub async fn drive(gateway: &'static Gateway, front: Front, method: &str, mut pa
     let mut call = match params.shift_remove("requestState").filter(|state| !state.is_null()) {
         Some(state) => {
             let waiting = gateway.parked.take(state.as_str().unwrap_or_default(), &who, method, &params)?;
+            // Dropping the call cancels it, and records that.
+            let agent = front.session.identity.agent(&gateway.regime()).into_owned();
+            if let Some(refusal) = gateway.brakes.lock().stops(&agent, true, Instant::now()) {
+                return explain(method, call::BLOCKED, &refusal);
+            }
             waiting.call.exchange.move_to(front);
             let _ = waiting.responses.send(responses.map(mcp::into_object).unwrap_or_default());
             waiting.call

@@ -22,19 +22,23 @@ use crate::mcp::message::{self, Message, Unreadable};
 use crate::mcp::peer::Peer;
 use crate::mcp::{ErrorData, Object};
 
-/// Requests of one session that are unanswered or whose replies are unwritten. Past this we stop reading from it.
-const MAX_IN_FLIGHT: u32 = 64;
+/// Requests of one session that run at once. Others wait, while its answers and cancellations are still read.
+const MAX_RUNNING: usize = 64;
+/// Requests of one session that wait, run, or have unwritten replies. Past this we stop reading from it.
+const MAX_IN_FLIGHT: u32 = 1024;
 /// A request takes one more place for each such part of its size.
-const BYTES_PER_PLACE: usize = 1 << 20;
+const BYTES_PER_PLACE: usize = 32 << 10;
 const MAX_BATCH: usize = 32;
 /// How long a `wrap` whose client has left already waits to learn whether its server could start at all.
 const START_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Session {
+    pub number: u64,
     pub identity: Identity,
     pub peer: Peer,
     state: Mutex<State>,
     places: Arc<Semaphore>,
+    running: Semaphore,
     notes: Option<Arc<Notes>>,
 }
 
@@ -121,6 +125,8 @@ pub async fn serve(
 ) -> Result<(), String> {
     let lasting = notes.as_ref().and_then(|notes| serde_json::from_str(&notes.read(Page::Handshake)).ok());
     let session = Arc::new(Session {
+        number: seat.number,
+        running: Semaphore::new(MAX_RUNNING),
         identity,
         peer: Peer::new(writer),
         state: Mutex::default(),
@@ -259,15 +265,22 @@ impl Session {
         self.note_unanswered(|ids| ids.push(key.clone()));
         let mut unanswered = Unanswered { session: self.clone(), id: key.clone(), _place: None };
         // A listen lasts, and has a limit of its own.
-        if method != methods::LISTEN {
+        let lasts = method == methods::LISTEN;
+        if !lasts {
             unanswered._place = self.places.clone().acquire_many_owned(1 + (size / BYTES_PER_PLACE) as u32).await.ok();
         }
         let (abort, aborted) = AbortHandle::new_pair();
         self.state.lock().in_flight.insert(key, abort);
         let answer = methods::answer(gateway, self.clone(), id.clone(), method, params);
         Box::pin(async move {
-            let answer = Abortable::new(answer, aborted).await.ok()?;
-            unanswered.session.state.lock().in_flight.remove(&unanswered.id);
+            let session = &unanswered.session;
+            let in_turn = async {
+                let _running = if lasts { None } else { session.running.acquire().await.ok() };
+                session.peer.lines.room().await;
+                answer.await
+            };
+            let answer = Abortable::new(in_turn, aborted).await.ok()?;
+            session.state.lock().in_flight.remove(&unanswered.id);
             Some((message::response(&id, &answer), Some(unanswered)))
         })
     }

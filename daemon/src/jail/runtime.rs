@@ -24,8 +24,8 @@ const RUNNERS: &[(&str, &[&str])] = &[
 ];
 /// Beside `bin`, the folders of an installation that hold code.
 const CODE_FOLDERS: &[&str] = &["bin", "lib", "lib64", "libexec"];
-/// A folder with one of these in it is an installation, and holds nothing else.
-const INSTALLATION_MARKS: &[&str] = &["conda-meta", "release"];
+/// A folder with one of these in it is a conda environment or a JDK, and holds nothing else.
+const INSTALLATION_MARKS: &[&str] = &["conda-meta/history", "lib/jrt-fs.jar"];
 /// Files that a script may import from beside itself.
 const MODULE_SUFFIXES: &[(&[&str], &[&str])] =
     &[(&["py"], &["py", "pyc", "so"]), (&["js", "mjs", "cjs", "ts"], &["js", "mjs", "cjs", "ts", "node", "wasm"])];
@@ -116,7 +116,9 @@ impl Search<'_> {
         };
         match name_of(folder) {
             // A version manager's stand-in, which runs its own scripts to pick one of its versions.
-            "shims" => self.grants.execute.push(prefix.into()),
+            "shims" if ["versions", "installs"].iter().any(|name| prefix.join(name).is_dir()) => {
+                self.grants.execute.push(prefix.into())
+            }
             "bin" if INSTALLATION_MARKS.iter().any(|mark| prefix.join(mark).exists()) && prefix.parent().is_some() => {
                 self.grants.execute.push(prefix.into());
             }
@@ -234,6 +236,7 @@ mod tests {
             ("venv/lib/site.py", ""),
             (".local/lib/os.py", ""),
             (".local/share/keyrings/login", ""),
+            (".local/release/notes", ""),
         ];
         assert_eq!(readable(&["venv/bin/serve"], &files), files.map(|(name, _)| name)[..5]);
     }

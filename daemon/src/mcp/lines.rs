@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hearthgate_sandbox::fds;
 use serde_json::Value;
@@ -21,6 +22,9 @@ const KEPT_BUFFER_BYTES: usize = 2 << 20;
 const CONGESTED_BYTES: usize = 4 << 20;
 /// With this much unwritten, the stream is closed.
 const MAX_QUEUED_BYTES: usize = 128 << 20;
+/// With this much unwritten in the whole process, a congested stream that is given more is closed.
+const MAX_QUEUED_IN_ALL: usize = 256 << 20;
+static QUEUED_IN_ALL: AtomicUsize = AtomicUsize::new(0);
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 pub struct LineReader {
@@ -116,8 +120,17 @@ pub type Receipt = Box<dyn Send>;
 /// Queues lines for a task that writes them in order. The stream closes when the last clone is dropped.
 #[derive(Clone)]
 pub struct LineWriter {
-    queue: mpsc::UnboundedSender<(Vec<u8>, Option<Receipt>)>,
+    queue: mpsc::UnboundedSender<(Queued, Option<Receipt>)>,
     state: Arc<watch::Sender<WriterState>>,
+}
+
+/// A line that counts towards [`QUEUED_IN_ALL`] until it is written or dropped.
+struct Queued(Vec<u8>);
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        QUEUED_IN_ALL.fetch_sub(self.0.len(), Ordering::Relaxed);
+    }
 }
 
 #[derive(Default)]
@@ -133,13 +146,13 @@ impl LineWriter {
 
     /// `mid_line` is told when a line is left partly written, and when it is whole again.
     pub fn watched(sink: OwnedFd, mid_line: impl Fn(bool) + Send + Sync + 'static) -> io::Result<Self> {
-        let (queue, mut queued) = mpsc::unbounded_channel::<(Vec<u8>, Option<Receipt>)>();
+        let (queue, mut queued) = mpsc::unbounded_channel::<(Queued, Option<Receipt>)>();
         let writer = Self { queue, state: Arc::default() };
         let state = writer.state.clone();
         tokio::spawn(async move {
             let writing = async {
-                while let Some((line, receipt)) = queued.recv().await {
-                    write_all(&sink, &line, &mid_line).await?;
+                while let Some((Queued(ref line), receipt)) = queued.recv().await {
+                    write_all(&sink, line, &mid_line).await?;
                     drop(receipt);
                     state.send_if_modified(|state| {
                         state.queued_bytes -= line.len();
@@ -165,12 +178,14 @@ impl LineWriter {
 
     pub fn send_then(&self, mut json: Vec<u8>, receipt: Option<Receipt>) {
         json.push(b'\n');
+        let in_all = QUEUED_IN_ALL.fetch_add(json.len(), Ordering::Relaxed);
         self.state.send_if_modified(|state| {
+            state.closed |= state.queued_bytes > CONGESTED_BYTES && in_all > MAX_QUEUED_IN_ALL;
             state.queued_bytes += json.len();
             state.closed |= state.queued_bytes > MAX_QUEUED_BYTES;
             state.closed
         });
-        let _ = self.queue.send((json, receipt));
+        let _ = self.queue.send((Queued(json), receipt));
     }
 
     pub fn is_congested(&self) -> bool {
@@ -188,7 +203,7 @@ impl LineWriter {
     /// Waits until all that is queued now is written, or cannot be.
     pub async fn flush(&self) {
         let (receipt, written) = tokio::sync::oneshot::channel::<()>();
-        let _ = self.queue.send((Vec::new(), Some(Box::new(receipt))));
+        let _ = self.queue.send((Queued(Vec::new()), Some(Box::new(receipt))));
         let _ = written.await;
     }
 

@@ -11,6 +11,7 @@ use super::protocol::Order;
 use super::{Brief, Context, Ending, Handout, Orders, Prepared};
 use crate::channel::Incoming;
 use crate::config::Settings;
+use crate::control::pauses::Pauses;
 use crate::gateway::{Gateway, accept, http};
 
 pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
@@ -18,6 +19,8 @@ pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
     // The webhook's address is its credential, and core needs only to know that there is one.
     let mut told = settings.clone();
     told.config.approvals.webhook.iter_mut().for_each(|webhook| webhook.0.clear());
+    // As they are now: the owner may have paused an agent since the config was read.
+    told.pauses = Pauses::load(&settings.places);
     Brief { handouts: audit_log.cloned().map(Handout::Append).collect(), ..Brief::new(&told)? }.alone()
 }
 

@@ -20,10 +20,12 @@ pub struct Role {
     pub starts: Starts,
     /// Runs in the supervisor: the instances that the settings call for (`""` for a role that has one), and what each
     /// is told and handed.
-    pub briefs: fn(&Settings) -> anyhow::Result<Vec<(String, Brief)>>,
+    pub briefs: fn(&Settings) -> Briefs,
     /// Runs in the role before its sandbox closes, and says which files, sockets and ports Landlock leaves it.
     pub prepare: fn(Orders) -> anyhow::Result<Prepared>,
 }
+
+pub type Briefs = anyhow::Result<Vec<(String, Brief)>>;
 
 pub enum Syscalls {
     Only(&'static [&'static [Call]]),

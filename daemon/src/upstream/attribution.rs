@@ -1,10 +1,10 @@
 //! Telling whose call an upstream's message belongs to.
 //!
 //! Progress names its call. A log message or a legacy question does not, so it goes to a client only when no other
-//! client can be meant. To make that the usual case, clients that can be asked take turns: a call waits until other
-//! clients' calls have asked, finished, or run so long that they are unlikely to ask.
+//! client can be meant. To make that the usual case, a call that may ask has the upstream to itself for a short turn.
+//! A tool that is known not to ask takes no turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,9 +15,11 @@ use tokio::time::Instant;
 use crate::mcp::Object;
 
 const QUEUED_EVENTS: usize = 1024;
-const TURN: Duration = Duration::from_secs(1);
-/// The turn of an upstream that has once asked too late to be understood.
-const LONG_TURN: Duration = Duration::from_secs(30);
+const TURN: Duration = Duration::from_millis(500);
+/// The turn of a tool that may have asked too late to be understood.
+const LONG_TURN: Duration = Duration::from_secs(10);
+/// How long an upstream is taken to go on with a call that was cancelled or timed out.
+const AFTERLIFE: Duration = Duration::from_secs(10);
 
 pub enum Event {
     Progress(Object),
@@ -41,7 +43,16 @@ pub struct Calls {
 struct State {
     last_number: u64,
     running: BTreeMap<u64, Running>,
-    asks_late: bool,
+    /// The sessions whose calls ended unanswered, and when the last did.
+    abandoned: HashMap<u64, Instant>,
+    /// By tool: zero for one that has finished and never asked. One that is not here has yet to show.
+    turns: HashMap<String, Duration>,
+}
+
+impl State {
+    fn turn_of(&self, party: &Party) -> Duration {
+        if party.can_be_asked { self.turns.get(&party.tool).copied().unwrap_or(TURN) } else { Duration::ZERO }
+    }
 }
 
 struct Running {
@@ -51,12 +62,12 @@ struct Running {
     active_since: Option<Instant>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Party {
-    /// Tells sessions apart.
-    pub session: usize,
+    pub session: u64,
+    pub tool: String,
     /// Its client can be asked, and the upstream asks without naming the call.
-    pub takes_turns: bool,
+    pub can_be_asked: bool,
 }
 
 /// A call's place among the running ones. Its number is its progress token.
@@ -64,33 +75,31 @@ pub struct Place<'a> {
     calls: &'a Calls,
     party: Party,
     pub number: u64,
+    answered: bool,
 }
 
 impl Calls {
     pub async fn enter(&self, party: Party) -> (Place<'_>, mpsc::Receiver<Event>) {
-        self.turn(party).await;
+        self.turn(&party).await;
         let (events, received) = mpsc::channel(QUEUED_EVENTS);
         let mut state = self.state.lock();
         state.last_number += 1;
         let number = state.last_number;
-        state.running.insert(number, Running { party, events, active_since: Some(Instant::now()) });
-        (Place { calls: self, party, number }, received)
+        state.running.insert(number, Running { party: party.clone(), events, active_since: Some(Instant::now()) });
+        (Place { calls: self, party, number, answered: false }, received)
     }
 
-    async fn turn(&self, party: Party) {
+    async fn turn(&self, party: &Party) {
         let mut give_up = None;
         loop {
             let changed = self.changed.notified();
             let until = {
                 let state = self.state.lock();
-                let turn = if state.asks_late { LONG_TURN } else { TURN };
+                let own_turn = state.turn_of(party);
                 let rivals = state.running.values().filter(|it| it.party.session != party.session);
-                let newest = rivals
-                    .filter(|it| it.party.takes_turns || party.takes_turns)
-                    .filter_map(|it| it.active_since)
-                    .max();
-                let Some(newest) = newest else { return };
-                (newest + turn).min(*give_up.get_or_insert_with(|| Instant::now() + turn * 2))
+                let turns = rivals.filter_map(|it| Some((it.active_since?, state.turn_of(&it.party).max(own_turn))));
+                let Some((since, turn)) = turns.max_by_key(|(since, turn)| *since + *turn) else { return };
+                (since + turn).min(*give_up.get_or_insert_with(|| Instant::now() + turn * 2))
             };
             if until <= Instant::now() || tokio::time::timeout_at(until, changed).await.is_err() {
                 return;
@@ -108,14 +117,24 @@ impl Calls {
 
     /// Whose a message that names no call is: of one client's calls, the newest's. A question ends that call's turn.
     pub fn whose(&self, is_question: bool) -> Whose {
-        let mut state = self.state.lock();
-        let any_active = state.running.values().any(|call| call.active_since.is_some());
-        let mut candidates = state.running.values_mut().rev().filter(|call| call.active_since.is_some() == any_active);
-        let Some(first) = candidates.next() else { return Whose::Nobody };
-        if candidates.any(|call| call.party.session != first.party.session) {
-            state.asks_late |= is_question;
-            return Whose::Several;
+        let State { running, abandoned, turns, .. } = &mut *self.state.lock();
+        abandoned.retain(|_, since| since.elapsed() < AFTERLIFE);
+        let any_active = running.values().any(|call| call.active_since.is_some());
+        let mut candidates: Vec<_> =
+            running.values_mut().filter(|call| call.active_since.is_some() == any_active).collect();
+        let Some(newest) = candidates.last().map(|call| call.party.session) else {
+            return if abandoned.is_empty() { Whose::Nobody } else { Whose::Several };
+        };
+        let shared = candidates.iter().any(|call| call.party.session != newest);
+        for call in candidates.iter().filter(|_| is_question) {
+            let turn = turns.entry(call.party.tool.clone()).or_default();
+            // A tool gets the long turn when a short one has not been enough.
+            *turn = if shared && !turn.is_zero() { LONG_TURN } else { TURN.max(*turn) };
         }
+        let (Some(first), false) = (candidates.pop(), shared || abandoned.keys().any(|session| *session != newest))
+        else {
+            return Whose::Several;
+        };
         if is_question {
             first.active_since = None;
             self.changed.notify_waiters();
@@ -125,6 +144,11 @@ impl Calls {
 }
 
 impl Place<'_> {
+    /// The upstream has answered, and so is done with this call.
+    pub fn leave(mut self) {
+        self.answered = true;
+    }
+
     /// Waits until its client has no other call running.
     pub async fn alone(&self) {
         loop {
@@ -139,14 +163,21 @@ impl Place<'_> {
 
     /// Waits for a turn in which to go on after a question.
     pub async fn resume(&self) {
-        self.calls.turn(self.party).await;
+        self.calls.turn(&self.party).await;
         self.calls.state.lock().running.entry(self.number).and_modify(|call| call.active_since = Some(Instant::now()));
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.calls.state.lock().running.remove(&self.number);
+        let mut state = self.calls.state.lock();
+        state.running.remove(&self.number);
+        if !self.answered {
+            state.abandoned.retain(|_, since| since.elapsed() < AFTERLIFE);
+            state.abandoned.insert(self.party.session, Instant::now());
+        } else if self.party.can_be_asked {
+            state.turns.entry(std::mem::take(&mut self.party.tool)).or_default();
+        }
         self.calls.changed.notify_waiters();
     }
 }

@@ -21,8 +21,9 @@ use crate::mcp::message::{Message, Unreadable};
 use crate::mcp::peer::{Peer, Pending};
 use crate::mcp::{ErrorData, Object, object};
 
-/// Calls in a row that time out before it counts as hung, and is restarted.
+/// Calls in a row that time out before it is asked whether it still lives.
 const MAX_TIMEOUTS: usize = 3;
+const PING_PATIENCE: Duration = Duration::from_secs(2);
 /// For the replies still in the pipe when the program has ended and something it started keeps the pipe open.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -124,9 +125,21 @@ impl Connection {
             biased;
             () = reading => "closed its output".into(),
             () = ended => "ended".into(),
-            () = self.hung.notified() => format!("let {MAX_TIMEOUTS} calls in a row time out"),
+            () = self.found_hung() => format!("let {MAX_TIMEOUTS} calls in a row time out, and answered no ping"),
             // Only after a while, in which its last output can still be read.
             () = async { self.peer.lines.closed().await; tokio::time::sleep(DRAIN_PATIENCE).await } => "stopped reading".into(),
+        }
+    }
+
+    /// Slow calls alone are no reason to end other clients' calls: any answer to a ping shows that it lives.
+    async fn found_hung(&self) {
+        loop {
+            self.hung.notified().await;
+            let mut ping = self.request(if self.is_modern() { "server/discover" } else { "ping" }, Object::new());
+            if tokio::time::timeout(PING_PATIENCE, ping.answer()).await.is_err() {
+                return;
+            }
+            self.note_call(false);
         }
     }
 

@@ -79,13 +79,20 @@ impl Upstream {
         if request.method == "completion/complete" && !connection.can("completions") {
             return Ok(Ok(object! {"completion": {"values": []}}));
         }
-        members.extend(request.responses.filter(|_| modern).map(|responses| ("inputResponses".into(), responses)));
+        if let Some(mut responses) = request.responses.filter(|_| modern).map(mcp::into_object) {
+            // They answer no question of ours, so any of them may be anything.
+            responses.values_mut().filter_map(Value::as_object_mut).for_each(|response| self.confine_roots(response));
+            self.gateway.regime().redact(&mut responses);
+            members.insert("inputResponses".into(), responses.into());
+        }
         for _ in 0..MAX_ROUNDS {
             let front = exchange.front();
-            let can_be_asked = |name: &String| name == "elicitation" || name == "sampling" && self.spec.config.sampling;
-            let takes_turns = !modern && front.client.capabilities.keys().any(can_be_asked);
-            let (place, events) =
-                connection.calls.enter(Party { session: Arc::as_ptr(&front.session).addr(), takes_turns }).await;
+            let asks = |name: &String| name == "elicitation" || name == "sampling" && self.spec.config.sampling;
+            let can_be_asked = !modern && front.client.capabilities.keys().any(asks);
+            let (place, events) = connection
+                .calls
+                .enter(Party { session: front.session.number, tool: request.own_name.into(), can_be_asked })
+                .await;
             if connection.peer.lines.is_congested()
                 && tokio::time::timeout(self.spec.config.timeout.0, connection.peer.lines.room()).await.is_err()
             {
@@ -180,6 +187,7 @@ impl Upstream {
             silence.as_mut().reset(Instant::now() + patience);
         }
         connection.note_call(false);
+        place.leave();
         answer.take_output().flatten().ok_or_else(|| {
             format!("the upstream {} stopped during this call, which may or may not have run", self.name).into()
         })
