@@ -6,12 +6,14 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use axum::http::StatusCode;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::reply::Refusal;
 use crate::mcp::era::{CAPABILITIES_KEY, VERSION_KEY};
-use crate::mcp::message::{Message, Unreadable};
+use crate::mcp::message::Message;
 use crate::mcp::{self, ErrorData, Object};
 
 const MAX_BATCH: usize = 32;
@@ -25,7 +27,7 @@ pub struct Envelope<'a> {
     /// Of a request or a notification.
     pub method: Option<String>,
     /// `params`, `result` or `error`.
-    payload: Option<(&'static str, &'a RawValue)>,
+    payload: (&'static str, &'a str),
     /// What `Mcp-Name` must repeat.
     pub name: Option<&'a RawValue>,
     pub arguments: Option<&'a RawValue>,
@@ -40,42 +42,36 @@ pub struct Post<'a> {
     pub is_batch: bool,
 }
 
-pub fn read(body: &[u8]) -> Result<Post<'_>, Unreadable> {
+pub fn read(body: &[u8]) -> Result<Post<'_>, Refusal> {
     let text = std::str::from_utf8(body).map_err(no_json)?.trim_start_matches('\u{feff}').trim_ascii();
     if !text.starts_with('[') {
         return Ok(Post { messages: vec![Envelope::read(text)?], is_batch: false });
     }
     // Counted first, which takes no memory.
     if !(1..=MAX_BATCH).contains(&serde_json::from_str::<Vec<IgnoredAny>>(text).map_err(no_json)?.len()) {
-        return Err(unreadable(ErrorData::invalid_request(
-            format!("a batch must have 1 to {MAX_BATCH} messages"),
-            None,
-        )));
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, format!("a batch must have 1 to {MAX_BATCH} messages")));
     }
     let batch: Vec<&RawValue> = serde_json::from_str(text).map_err(no_json)?;
     Ok(Post { messages: batch.iter().map(|it| Envelope::read(it.get())).collect::<Result<_, _>>()?, is_batch: true })
 }
 
-fn unreadable(error: ErrorData) -> Unreadable {
-    Unreadable { id: Value::Null, is_response: false, error }
-}
-
-fn no_json(error: impl fmt::Display) -> Unreadable {
-    unreadable(ErrorData::parse_error(format!("cannot read the JSON: {error}"), None))
+fn no_json(error: impl fmt::Display) -> Refusal {
+    ErrorData::parse_error(format!("cannot read the JSON: {error}"), None).into()
 }
 
 impl<'a> Envelope<'a> {
-    fn read(json: &'a str) -> Result<Self, Unreadable> {
+    fn read(json: &'a str) -> Result<Self, Refusal> {
         const KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
         let parts = pick(json, KEYS).map_err(no_json)?;
         let outline = KEYS.into_iter().zip(parts).filter_map(|(key, part)| Some((key, shell(part?))));
         let [.., params, result, error] = parts;
-        let params = params.map(|params| ("params", params));
+        let object =
+            |part: Option<&'a RawValue>| part.map(RawValue::get).filter(|it| it.starts_with('{')).unwrap_or("{}");
         let (id, method, payload) = match Message::try_from(Value::from_iter(outline))? {
-            Message::Request { id, method, .. } => (Some(id), Some(method), params),
-            Message::Notification { method, .. } => (None, Some(method), params),
-            Message::Response { id, answer: Ok(_) } => (Some(id), None, result.map(|result| ("result", result))),
-            Message::Response { id, answer: Err(_) } => (Some(id), None, error.map(|error| ("error", error))),
+            Message::Request { id, method, .. } => (Some(id), Some(method), ("params", object(params))),
+            Message::Notification { method, .. } => (None, Some(method), ("params", object(params))),
+            Message::Response { id, answer: Ok(_) } => (Some(id), None, ("result", object(result))),
+            Message::Response { id, answer: Err(_) } => (Some(id), None, ("error", object(error))),
         };
         let name_key = match method.as_deref().unwrap_or_default() {
             "tools/call" | "prompts/get" => Some("name"),
@@ -83,11 +79,11 @@ impl<'a> Envelope<'a> {
             "tasks/get" | "tasks/update" | "tasks/cancel" => Some("taskId"),
             _ => None,
         };
-        let within = |outer: Option<&'a RawValue>, keys| pick(outer.map_or("{}", RawValue::get), keys).map_err(no_json);
+        let keys = [name_key.unwrap_or("name"), "arguments", "_meta", "requestId"];
         let [name, arguments, meta, request] =
-            within(params.map(|params| params.1), [name_key.unwrap_or("name"), "arguments", "_meta", "requestId"])?;
+            pick(object(params.filter(|_| method.is_some())), keys).map_err(no_json)?;
         const META_KEYS: [&str; 3] = [VERSION_KEY, CAPABILITIES_KEY, "progressToken"];
-        let meta = pick(meta.map_or("{}", RawValue::get), META_KEYS).map_err(no_json)?;
+        let meta = pick(object(meta), META_KEYS).map_err(no_json)?;
         let meta = META_KEYS.into_iter().zip(meta).filter_map(|(key, part)| Some((key.to_owned(), shell(part?))));
         let cancels = request.filter(|_| id.is_none() && method.as_deref() == Some("notifications/cancelled"));
         let (name, cancels) = (name.filter(|_| name_key.is_some()), cancels.map(shell));
@@ -100,7 +96,7 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn line(&self) -> Vec<u8> {
-        let (key, payload) = self.payload.map_or(("params", "{}"), |(key, payload)| (key, payload.get()));
+        let (key, payload) = self.payload;
         let mut line = Vec::with_capacity(USUAL_HEAD_BYTES + payload.len());
         line.extend_from_slice(br#"{"jsonrpc":"2.0""#);
         if let Some(id) = &self.id {
@@ -173,8 +169,8 @@ mod tests {
     use super::*;
     use crate::mcp::message;
 
-    fn as_core_reads(line: &[u8]) -> Result<Message, Unreadable> {
-        Message::try_from(message::parse(line)?)
+    fn as_core_reads(line: &[u8]) -> Option<Message> {
+        Message::try_from(message::parse(line).ok()?).ok()
     }
 
     /// An object with these members in any order, some twice, and line breaks between them.
@@ -205,13 +201,13 @@ mod tests {
         fn core_gets_one_line_with_what_was_checked(body in message()) {
             let expected = as_core_reads(body.as_bytes());
             let Ok(post) = read(body.as_bytes()) else {
-                prop_assert!(expected.is_err());
+                prop_assert!(expected.is_none());
                 return Ok(());
             };
             let (envelope, line) = (&post.messages[0], post.messages[0].line());
             prop_assert!(!line.contains(&b'\n'));
             prop_assert_eq!(&as_core_reads(&line), &expected);
-            if let Ok(Message::Request { method, params, .. }) = expected && method == "tools/call" {
+            if let Some(Message::Request { method, params, .. }) = expected && method == "tools/call" {
                 prop_assert_eq!(envelope.name.map(shell), params.get("name").cloned());
             }
         }
