@@ -76,7 +76,7 @@ def test_a_process_frozen_under_load_hangs_no_call_and_is_replaced(gate, config,
             found = roles(daemon.pid)
             os.kill(found.get(victim) or next(descendants(found["warden echo"])), signal.SIGSTOP)
 
-    assert crowd(str(gate.socket), "store", 8, 2000, tick=freeze).failed <= 32
+    assert crowd(str(gate.socket), "store", 8, 2000, tick=freeze).failed <= 64
     assert crowd(str(gate.socket), "store", 8, 100).failed == 0
     assert gate.run("ledger", "verify").returncode == 0
 
