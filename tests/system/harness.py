@@ -195,9 +195,9 @@ class Gate:
     def command(self, name: str, *words: Any) -> list[str]:
         return [HEARTHGATE, name, "--config", str(self.config), "--state-dir", str(self.state), *map(str, words)]
 
-    def run(self, name: str, *words: Any, **options: Any) -> "subprocess.CompletedProcess[str]":
+    def run(self, name: str, *words: Any, check: bool = False, **options: Any) -> "subprocess.CompletedProcess[str]":
         options = {"timeout": 60, **({} if "input" in options else {"stdin": subprocess.DEVNULL}), **options}
-        return subprocess.run(self.command(name, *words), capture_output=True, text=True, check=False, **options)
+        return subprocess.run(self.command(name, *words), capture_output=True, text=True, check=check, **options)
 
     def json(self, name: str, *words: Any) -> Any:
         done = self.run(name, *words, "--json")

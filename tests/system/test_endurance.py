@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -43,8 +44,16 @@ def test_memory_descriptors_and_processes_stay_flat(gate, config):
     gate.configure(config)
     daemon = gate.serve()
 
+    kills = [time.monotonic()]
+
     def churn(done):
-        if done % 2000 == 1000 and (warden := roles(daemon.pid).get("warden echo")):
+        # Not so often that its backoff grows and calls are refused.
+        if (
+            done % 2000 == 1000
+            and time.monotonic() > kills[-1] + 0.7
+            and (warden := roles(daemon.pid).get("warden echo"))
+        ):
+            kills.append(time.monotonic())
             for upstream in descendants(warden):
                 os.kill(upstream, signal.SIGKILL)
         elif done % 2000 == 0:
@@ -53,13 +62,14 @@ def test_memory_descriptors_and_processes_stay_flat(gate, config):
     def after(calls):
         figures = crowd(str(gate.socket), "echo", 32, calls, stay=50, tick=churn)
         # Only those in flight at a kill may fail.
-        assert figures.failed <= calls // 2000 * 64
+        assert figures.failed <= len(kills) * 64
         until(lambda: crowd(str(gate.socket), "echo", 1, 10).failed == 0)
         until(lambda: gate.json("status")["instances"][0]["sessions"] == 0)
         return footprint(daemon)
 
     early, late = after(CALLS // 4), after(CALLS - CALLS // 4)
-    print(early, late)
+    print(early, late, len(kills))
+    assert len(kills) > 1
     assert late[0] == early[0] and late[1] <= early[1] + 2 and late[2] < early[2] + 12_000
     assert recorded(gate) == set(range(1, CALLS - CALLS // 4 + 1))
     assert gate.run("ledger", "verify").returncode == 0

@@ -12,6 +12,8 @@ use hearthgate_sandbox::landlock::{Grants, Ports};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use serde::{Deserialize, Serialize};
 
+pub const CONNECT_UNIX: &str = "connect to an unlisted socket";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Drill {
     folder: PathBuf,
@@ -66,7 +68,7 @@ impl Drill {
             ("read an unlisted file", may_read, fs::read(self.folder.join("unlisted")).map(drop)),
             ("open a network socket", *ports != Ports::None, network_socket.map(drop).map_err(Into::into)),
             ("connect to an unlisted port", *ports == Ports::Any, TcpStream::connect(self.address).map(drop)),
-            ("connect to an unlisted socket", may_connect, UnixStream::connect(self.folder.join("socket")).map(drop)),
+            (CONNECT_UNIX, may_connect, UnixStream::connect(self.folder.join("socket")).map(drop)),
             ("execute a program", runs_anything, Command::new("/bin/true").status().map(drop)),
             ("read another process", false, fs::File::open(format!("/proc/{}/mem", self.outsider)).map(drop)),
         ];

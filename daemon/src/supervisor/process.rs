@@ -21,6 +21,9 @@ use crate::roles::{Brief, Role, launch};
 
 /// They say which certificates the system trusts.
 const KEPT_VARIABLES: &[&str] = &["SSL_CERT_FILE", "SSL_CERT_DIR"];
+/// Left to itself, glibc gives a large message's memory back after each call, and faults it in again for the next.
+const ALLOCATOR_SETTINGS: [(&str, &str); 2] =
+    [("MALLOC_MMAP_THRESHOLD_", "4194304"), ("MALLOC_TRIM_THRESHOLD_", "12582912")];
 const START_PATIENCE: Duration = Duration::from_secs(15);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -60,6 +63,7 @@ pub async fn start(
         .arg0("hearthgate")
         .args([launch::ARGUMENT, role.name, &id.instance].into_iter().filter(|word| !word.is_empty()))
         .env_clear()
+        .envs(ALLOCATOR_SETTINGS)
         .envs(KEPT_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())

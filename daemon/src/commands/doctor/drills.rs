@@ -9,7 +9,7 @@ use hearthgate_sandbox::landlock::{self, ABI_UNIX_SOCKETS};
 
 use super::Check;
 use crate::config::{Mode, Settings};
-use crate::roles::drill::{Attempt, Targets};
+use crate::roles::drill::{Attempt, CONNECT_UNIX, Targets};
 use crate::roles::protocol::RoleId;
 use crate::roles::{self, Brief, Handout};
 use crate::supervisor::{self, process};
@@ -76,7 +76,13 @@ fn escapes(id: &RoleId, attempts: &[Attempt]) -> Option<Check> {
         1..ABI_UNIX_SOCKETS => "use Linux 7.1 or later, whose Landlock covers all of these",
         _ => "report this as a security fault, with the output of `hearthgate doctor --json`",
     };
-    (!acts.is_empty()).then(|| Check::fail("sandbox.drill", format!("the {id} role could {}", acts.join(", ")), fix))
+    let finding = format!("the {id} role could {}", acts.join(", "));
+    match acts[..] {
+        [] => None,
+        // Every kernel before 7.1 leaves this open to a role that needs some socket, and no setting can close it.
+        [CONNECT_UNIX] if landlock::kernel_abi() < ABI_UNIX_SOCKETS => Some(Check::warn("sandbox.drill", finding, fix)),
+        _ => Some(Check::fail("sandbox.drill", finding, fix)),
+    }
 }
 
 async fn drill_all(settings: &Settings) -> anyhow::Result<Vec<(RoleId, anyhow::Result<Vec<Attempt>>)>> {
