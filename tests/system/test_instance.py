@@ -328,3 +328,10 @@ def test_nothing_outlives_the_supervisor(gate, ending):
         case _:
             os.killpg(client.process.pid, signal.SIGKILL)
     until(lambda: not any(map(is_alive, everyone)), 5)
+
+
+@pytest.mark.skipif(Path("/run/systemd/system").exists(), reason="this host runs systemd")
+def test_a_host_without_systemd_gets_could_not_check_and_no_failure(gate):
+    done = gate.run("call", "service_status", '{"service": "nginx"}', "--json")
+    assert done.returncode == 0
+    assert json.loads(done.stdout) == {"ok": False, "error": "could not check: this host does not run systemd"}

@@ -77,7 +77,7 @@ pub fn instructions(regime: &Regime, identity: &Identity) -> Option<String> {
 
 /// Says in both forms of a reply that its row is not in the ledger yet.
 pub fn mention_spool(result: &mut Object, reason: &str) {
-    let warning = format!("The ledger cannot be written ({reason}). This call is recorded in the spool until it can.");
+    let warning = format!("This call is recorded in the spool, since {reason}.");
     if let Some(Value::String(text)) = result.get_mut("content").and_then(|content| content.pointer_mut("/0/text")) {
         *text = format!("{}\n\n{warning}", text.trim_end());
     }
@@ -107,7 +107,7 @@ impl HostTools {
         }
         let redactions = regime.redactor.json_strict(&mut reply.structured);
         let text = regime.redactor.text_strict(&reply.text);
-        let mut result = mcp::object! {"content": [{"type": "text", "text": text}], "isError": !reply.ok};
+        let mut result = mcp::object! {"content": [{"type": "text", "text": text}], "isError": reply.is_failure()};
         result.insert("structuredContent".into(), reply.structured);
         let refusal = (reply.refusal)
             .map(|it| Decision { argument: Some(it.argument.into()), ..refusal(it.rule_id, it.reason, it.remedy) });

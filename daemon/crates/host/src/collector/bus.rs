@@ -62,7 +62,7 @@ impl Bus {
         body: &(impl serde::Serialize + zbus::DynamicType + Sync),
     ) -> Result<Message, String> {
         if !std::path::Path::new("/run/systemd/system").exists() {
-            return Err("this host does not run systemd".into());
+            return Err(crate::facts::NO_SYSTEMD.into());
         }
         self.call([SYSTEMD, path, interface, method], body).await
     }

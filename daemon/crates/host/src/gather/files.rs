@@ -23,7 +23,7 @@ impl<S: Sources> Inquiry<'_, S> {
         let mut markers = markers?;
         let found = match jobs {
             // Markers are evidence enough on a host whose backups systemd does not run.
-            Err(why) if why.contains("does not run systemd") => Default::default(),
+            Err(why) if why.contains(crate::facts::NO_SYSTEMD) => Default::default(),
             jobs => self.optional("backup jobs", jobs).unwrap_or_default(),
         };
         let mut jobs = backup_jobs(found.units, &markers);

@@ -176,6 +176,13 @@ impl Reply {
         Self { structured: structured.into(), text: page.finish(), ok, refusal: None }
     }
 
+    /// A host without systemd has no units to check, which is an answer and no fault of the call's.
+    pub fn is_failure(&self) -> bool {
+        let lacks_systemd =
+            self.structured["error"].as_str().is_some_and(|why| why.ends_with(crate::facts::NO_SYSTEMD));
+        !self.ok && !lacks_systemd
+    }
+
     fn failed(error: &str) -> Self {
         Self::new(false, json!({"error": error}), Page::default().line(error))
     }
