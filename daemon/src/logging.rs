@@ -43,7 +43,8 @@ pub fn start_in_supervisor(level: LogLevel) {
     start(level, false);
 }
 
-/// Only a daemon shows evidence on stderr: elsewhere that is a terminal or a client's log.
+/// Only a daemon shows checkpoints on stderr: elsewhere that is a terminal or a client's log. Spooled rows always show,
+/// since the spool does not outlast a reboot and there may be no journal.
 pub fn start(level: LogLevel, is_daemon: bool) {
     let journal = tracing_journald::layer().ok().map(|layer| {
         let priorities =
@@ -52,7 +53,7 @@ pub fn start(level: LogLevel, is_daemon: bool) {
     });
     let all_to_journal = journal.is_some() && stderr_is_journal();
     let for_journal = if all_to_journal { filter(level) } else { Targets::new() }.with_target(EVIDENCE, Level::INFO);
-    let for_stderr = filter(level).with_target(EVIDENCE, if is_daemon { LevelFilter::INFO } else { LevelFilter::OFF });
+    let for_stderr = filter(level).with_target(EVIDENCE, if is_daemon { Level::INFO } else { Level::WARN });
     let stderr = (!all_to_journal).then(|| Lines(to_stderr).with_filter(for_stderr));
     let _ = set_global_default(tracing_subscriber::registry().with(journal.with_filter(for_journal)).with(stderr));
 }
@@ -68,6 +69,7 @@ pub fn start_in_role(level: LogLevel) {
 pub fn relay(role: &str, line: &Line) {
     let text = crate::text::printable_lines(&crate::text::clip(&line.text, MAX_LINE_BYTES)).replace('\n', "\n  ");
     match line.level {
+        LogLevel::Warn if line.is_evidence => tracing::warn!(target: EVIDENCE, role, "{text}"),
         _ if line.is_evidence => tracing::info!(target: EVIDENCE, role, "{text}"),
         LogLevel::Error => tracing::error!(role, "{text}"),
         LogLevel::Warn => tracing::warn!(role, "{text}"),
