@@ -39,10 +39,6 @@ static STDERR: OnceLock<SyncSender<Job>> = OnceLock::new();
 const EVIDENCE: &str = "hearthgate::evidence";
 const EVIDENCE_IN_ROLES: [&str; 2] = ["hearthgate::checkpoint", "hearthgate::spool"];
 
-pub fn start_in_supervisor(level: LogLevel) {
-    start(level, false);
-}
-
 /// Only a daemon shows checkpoints on stderr: elsewhere that is a terminal or a client's log. Spooled rows always show,
 /// since the spool does not outlast a reboot and there may be no journal.
 pub fn start(level: LogLevel, is_daemon: bool) {

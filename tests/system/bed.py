@@ -82,16 +82,19 @@ class Bed:
         assert done.returncode == (0 if result["ok"] else 1), done.stderr
         return result
 
-    @contextlib.contextmanager
-    def session(self, **options: Any) -> Iterator[Client]:
+    def session(self, **options: Any) -> contextlib.AbstractContextManager[Client]:
         """An MCP client of one private instance."""
-        process = subprocess.Popen(self.command("run", **options), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        client = Client(process, LEGACY, {})
-        try:
-            assert "result" in client.handshake()
-            yield client
-        finally:
-            client.close()
+        return client_of(self.command("run", **options))
+
+
+@contextlib.contextmanager
+def client_of(command: list[Any]) -> Iterator[Client]:
+    client = Client(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE), LEGACY, {})
+    try:
+        assert "result" in client.handshake()
+        yield client
+    finally:
+        client.close()
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ import subprocess
 import sys
 
 import pytest
-from bed import EXEC, FOLDER, bed  # noqa: F401
-from harness import BIN_DIR, LEGACY, ROOT, Client, rule, text, until, upstream
+from bed import EXEC, FOLDER, bed, client_of  # noqa: F401
+from harness import BIN_DIR, ROOT, rule, text, until, upstream
 
 SHARE = FOLDER / "share/service"
 CONFIG = "/etc/hearthgate/config.toml"
@@ -78,15 +78,8 @@ class Host:
     def records(self):
         return [json.loads(line) for line in self.sh("hearthgate ledger export --format jsonl").splitlines()]
 
-    @contextlib.contextmanager
     def client(self, *command):
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        client = Client(process, LEGACY, {})
-        try:
-            assert "result" in client.handshake()
-            yield client
-        finally:
-            client.close()
+        return client_of(list(command))
 
     def shim(self, user="member"):
         return self.client(*as_user(user), "hearthgate-shim")

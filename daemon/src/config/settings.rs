@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::places::{self, PlaceFlags, Places};
 use super::upstream::{UpstreamSpec, credential_path};
 use super::{Config, ConfigError, Seconds, file};
-use crate::control::pauses::Pauses;
 
 /// What `wrap` guards, and how.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -95,7 +94,6 @@ pub struct Settings {
     /// `None` while the Ziti tools are off.
     pub ziti: Option<Inventory>,
     pub mirror: Option<PathBuf>,
-    pub pauses: Pauses,
     pub owner: u32,
     /// The supervisor's.
     pub pid: u32,
@@ -158,7 +156,6 @@ impl Sources {
             mode: self.mode,
             protected: spellings(own_places.into_iter().chain(own_files.iter().flatten()).chain(credentials)),
             ziti: self.ziti(&config, &places)?,
-            pauses: Pauses::load(&places),
             owner: Uid::effective().as_raw(),
             pid: std::process::id(),
             users: users(&config, self.mode).map_err(|problem| in_file(&problem))?,

@@ -92,12 +92,12 @@ async fn converse(
             socket.write_all(NOT_TAKEN.as_bytes()).await?;
         }
         let end = || socket.as_fd().try_clone_to_owned();
-        let (reader, writer) = (LineReader::new(end()?, first)?, LineWriter::new(end()?)?);
+        let (reader, writer) = (LineReader::new(end()?, first)?, LineWriter::new(end()?));
         return session::serve(gateway, seat, identity, reader, writer, None).await.map_err(io::Error::other);
     };
     let notes = Arc::new(Notes::adopt(notes)?);
     let noting = notes.clone();
-    let writer = LineWriter::watched(output, move |torn| noting.write(Page::MidLine, if torn { "yes" } else { "" }))?;
+    let writer = LineWriter::watched(output, move |torn| noting.write(Page::MidLine, if torn { "yes" } else { "" }));
     let reader = LineReader::new(input, Vec::new())?;
     socket.write_all(TAKEN.as_bytes()).await?;
     tokio::select! {

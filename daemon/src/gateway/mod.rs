@@ -31,6 +31,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::config::{Mode, Settings};
+use crate::control::pauses::Pauses;
 use crate::upstream::Upstream;
 use catalog::Catalog;
 pub use decide::{REFUSAL_KEY, decide_with, refusal};
@@ -55,9 +56,9 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn start(settings: Settings, audit_log: Option<File>) -> anyhow::Result<&'static Self> {
+    pub fn start(settings: Settings, pauses: Pauses, audit_log: Option<File>) -> anyhow::Result<&'static Self> {
         let gateway: &'static Self = Box::leak(Box::new(Self {
-            brakes: Mutex::new(brakes::Brakes::new(settings.pauses.clone())),
+            brakes: Mutex::new(brakes::Brakes::new(pauses)),
             regime: Mutex::new(Arc::new(Regime::new(settings)?)),
             upstreams: Mutex::default(),
             catalog: Mutex::default(),

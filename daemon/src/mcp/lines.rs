@@ -140,12 +140,12 @@ struct WriterState {
 }
 
 impl LineWriter {
-    pub fn new(sink: OwnedFd) -> io::Result<Self> {
+    pub fn new(sink: OwnedFd) -> Self {
         Self::watched(sink, |_| ())
     }
 
     /// `mid_line` is told when a line is left partly written, and when it is whole again.
-    pub fn watched(sink: OwnedFd, mid_line: impl Fn(bool) + Send + Sync + 'static) -> io::Result<Self> {
+    pub fn watched(sink: OwnedFd, mid_line: impl Fn(bool) + Send + Sync + 'static) -> Self {
         let (queue, mut queued) = mpsc::unbounded_channel::<(Queued, Option<Receipt>)>();
         let writer = Self { queue, state: Arc::default() };
         let state = writer.state.clone();
@@ -169,7 +169,7 @@ impl LineWriter {
             }
             state.send_modify(|state| state.closed = true);
         });
-        Ok(writer)
+        writer
     }
 
     pub fn send(&self, json: Vec<u8>) {
@@ -241,5 +241,5 @@ pub async fn write_when_ready(sink: &OwnedFd, mut write: impl FnMut() -> io::Res
 
 /// Both directions of one socket.
 pub fn split(socket: OwnedFd) -> io::Result<(LineReader, LineWriter)> {
-    Ok((LineReader::new(socket.try_clone()?, Vec::new())?, LineWriter::new(socket)?))
+    Ok((LineReader::new(socket.try_clone()?, Vec::new())?, LineWriter::new(socket)))
 }

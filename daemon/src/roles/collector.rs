@@ -12,7 +12,7 @@ use nix::libc::*;
 use nix::unistd::Group;
 
 use super::protocol::{Ask, Granted};
-use super::{Brief, Orders, Prepared, supervisor};
+use super::{Brief, Briefs, Orders, Prepared, supervisor};
 use crate::config::Settings;
 
 /// Landlock lets it execute journalctl, rpm and zpool alone, and they inherit this filter.
@@ -48,7 +48,7 @@ impl crate::channel::Request for CollectorQuery {
     type Reply = CollectorFacts;
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let host = &settings.config.host;
     let journal = settings.places.system.then(|| Group::from_name("systemd-journal").ok().flatten()).flatten();
     let groups = journal.iter().map(|group| group.gid.as_raw()).collect();

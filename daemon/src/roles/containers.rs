@@ -8,7 +8,7 @@ use hearthgate_host::{Containers, ContainersFacts, ContainersQuery};
 use hearthgate_sandbox::syscalls::Call;
 use nix::unistd::Group;
 
-use super::{Brief, Orders, Prepared};
+use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
 
 pub const SYSCALLS: &[Call] = &[];
@@ -17,7 +17,7 @@ impl crate::channel::Request for ContainersQuery {
     type Reply = ContainersFacts;
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let host = &settings.config.host;
     let (sockets, mut groups) = (host.container_sockets(), BTreeSet::new());
     if settings.places.system {

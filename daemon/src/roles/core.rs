@@ -8,26 +8,26 @@ use hearthgate_sandbox::landlock::Grants;
 use serde_json::json;
 
 use super::protocol::Order;
-use super::{Brief, Context, Ending, Handout, Orders, Prepared};
+use super::{Brief, Briefs, Context, Ending, Handout, Orders, Prepared};
 use crate::channel::Incoming;
 use crate::config::Settings;
 use crate::control::pauses::Pauses;
 use crate::gateway::{Gateway, accept, http};
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let audit_log = settings.config.host.audit_log.iter().filter(|_| settings.mode != crate::config::Mode::Wrap);
     // The webhook's address is its credential, and core needs only to know that there is one.
     let mut told = settings.clone();
     told.config.approvals.webhook.iter_mut().for_each(|webhook| webhook.0.clear());
     // As they are now: the owner may have paused an agent since the config was read.
-    told.pauses = Pauses::load(&settings.places);
-    Brief { handouts: audit_log.cloned().map(Handout::Append).collect(), ..Brief::new(&told)? }.alone()
+    let pauses = Pauses::load(&settings.places);
+    Brief { handouts: audit_log.cloned().map(Handout::Append).collect(), ..Brief::new(&(told, pauses))? }.alone()
 }
 
 pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
-    let (settings, audit_log) = (orders.config()?, orders.handouts.pop().map(File::from));
+    let ((settings, pauses), audit_log) = (orders.config()?, orders.handouts.pop().map(File::from));
     Ok(Prepared::new(Some(Grants::default()), async move |context| {
-        obey(Gateway::start(settings, audit_log)?, context).await
+        obey(Gateway::start(settings, pauses, audit_log)?, context).await
     }))
 }
 
@@ -46,7 +46,7 @@ async fn obey(gateway: &'static Gateway, mut context: Context) -> anyhow::Result
             Order::Link => fd.map(|link| drop(tokio::spawn(http::serve(gateway, link)))),
             Order::Rebrief { config } => serde_json::from_str(&config)
                 .map_err(Into::into)
-                .and_then(|settings| gateway.reconfigure(settings, fd.ok().map(File::from))),
+                .and_then(|(settings, _): (_, Pauses)| gateway.reconfigure(settings, fd.ok().map(File::from))),
             Order::Restarted { role, reason } => {
                 gateway.ledger.note(EventKind::Restart, json!({"role": role.to_string(), "reason": reason}));
                 Ok(())

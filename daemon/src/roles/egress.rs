@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Brief, Handout, Orders, Prepared};
+use super::{Brief, Briefs, Handout, Orders, Prepared};
 use crate::channel::{self, Incoming, Nothing};
 use crate::config::Settings;
 use crate::config::upstream::UpstreamConfig;
@@ -63,7 +63,7 @@ pub fn destination(config: &UpstreamConfig) -> Result<Destination, BadSetting> {
     })
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let mut briefs = Vec::new();
     for (name, spec) in settings.upstreams.iter().filter(|(_, spec)| spec.is_remote()) {
         let files = || spec.config.token_file.iter().chain(&spec.config.ca_file);

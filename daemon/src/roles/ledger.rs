@@ -11,7 +11,7 @@ use hearthgate_sandbox::syscalls::Call;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
 
-use super::{Brief, Ending, Handout, Orders, Prepared};
+use super::{Brief, Briefs, Ending, Handout, Orders, Prepared};
 use crate::config::Settings;
 
 pub const SYSCALLS: &[Call] = &[];
@@ -27,7 +27,7 @@ struct Setup {
     config: LedgerConfig,
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let state_dir = settings.places.state_dir.clone();
     // Root, on another user's state folder, writes as that user, who must be able to open it afterwards.
     let other_owner = state_dir.metadata().ok().filter(|folder| settings.owner == 0 && folder.uid() != 0);

@@ -62,7 +62,7 @@ impl Brief {
     }
 
     /// The briefs of a role that has one instance.
-    pub fn alone(self) -> anyhow::Result<Vec<(String, Self)>> {
+    pub fn alone(self) -> Briefs {
         Ok(vec![(String::new(), self)])
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hearthgate_host::{Probe, ProbeFacts, ProbeQuery};
 use hearthgate_sandbox::syscalls::Call;
 
-use super::{Brief, Orders, Prepared};
+use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
 
 pub const SYSCALLS: &[Call] = &[];
@@ -14,7 +14,7 @@ impl crate::channel::Request for ProbeQuery {
     type Reply = ProbeFacts;
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     Brief::new(&settings.config.host)?.alone()
 }
 

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
 
-use super::{Brief, Context, Orders, Prepared};
+use super::{Brief, Briefs, Context, Orders, Prepared};
 use crate::channel::{self, Incoming, Nothing};
 use crate::config::Settings;
 use crate::jail::{self, Plan};
@@ -54,7 +54,7 @@ impl channel::Request for Request {
     type Reply = Reply;
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let local = settings.upstreams.iter().filter(|(_, spec)| !spec.is_remote());
     let brief = |(name, spec): (&String, &crate::config::upstream::UpstreamSpec)| {
         let brief = Brief {

@@ -6,7 +6,7 @@ use hearthgate_sandbox::landlock::{Grants, Ports};
 use hearthgate_sandbox::syscalls::Call;
 use hearthgate_ziti::{Egress, EgressSpec, Reply, Request};
 
-use super::{Brief, Orders, Prepared};
+use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
 use crate::jail::NETWORK_FILES;
 
@@ -20,7 +20,7 @@ impl crate::channel::Request for Request {
     type Reply = Reply;
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let brief = |spec: &EgressSpec| {
         let folders = spec.folder().into_iter().map(Into::into).collect();
         Ok((spec.name.clone(), Brief { folders, ..Brief::new(spec)? }))

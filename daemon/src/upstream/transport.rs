@@ -71,7 +71,7 @@ pub async fn open(upstream: &Arc<Upstream>) -> Result<(Carrier, LineReader, Line
     let draining = Some(tokio::spawn(drain(upstream.clone(), stderr, Arc::clone(&kept)))).into();
     let program = Some(Program { link, warden, jailed, stderr: kept, draining });
     let reader = LineReader::new(stdout, Vec::new()).map_err(failed)?;
-    Ok((Carrier { ended: ended.boxed().shared(), program }, reader, LineWriter::new(stdin).map_err(failed)?))
+    Ok((Carrier { ended: ended.boxed().shared(), program }, reader, LineWriter::new(stdin)))
 }
 
 impl Carrier {

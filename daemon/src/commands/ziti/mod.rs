@@ -93,7 +93,7 @@ fn usage(problem: impl ToString) -> anyhow::Error {
 
 pub fn run(Args { command, profile }: Args, common: &Common) -> Outcome {
     let settings = Sources::only(&common.places).load()?;
-    crate::logging::start_in_supervisor(crate::supervisor::log_level(&settings));
+    crate::logging::start(crate::supervisor::log_level(&settings), false);
     let profiles = Profiles::in_state_dir(&settings.places.state_dir);
     let chosen = || {
         let wanted = profile.as_ref().or(settings.config.ziti.as_ref().and_then(|ziti| ziti.profile.as_ref()));

@@ -103,7 +103,7 @@ struct Waiting {
 
 impl Line {
     pub fn new(socket: OwnedFd, unsent: Unsent) -> std::io::Result<Self> {
-        let core = Some(LineWriter::new(socket.try_clone()?)?);
+        let core = Some(LineWriter::new(socket.try_clone()?));
         let socket = std::os::unix::net::UnixStream::from(socket);
         socket.set_nonblocking(true)?;
         // As a stream it would be watched for room to write as well, and wake us each time that core reads.

@@ -27,7 +27,7 @@ use hearthgate_sandbox::syscalls::Call;
 use serde::{Deserialize, Serialize};
 
 use super::link::Link;
-use super::{Brief, CORE, Handout, Orders, Prepared};
+use super::{Brief, Briefs, CORE, Handout, Orders, Prepared};
 use crate::config::http::HttpConfig;
 use crate::config::{ConfigError, Settings};
 use crate::gateway::http::protocol::{Answer, Ask, Listening};
@@ -55,7 +55,7 @@ struct Site {
     console: console::Console,
 }
 
-pub fn briefs(settings: &Settings) -> anyhow::Result<Vec<(String, Brief)>> {
+pub fn briefs(settings: &Settings) -> Briefs {
     let Some(config) = settings.config.http.clone().filter(|_| settings.mode.is_daemon()) else {
         return Ok(Vec::new());
     };
