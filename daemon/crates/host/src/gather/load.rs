@@ -8,7 +8,7 @@ use futures_util::future::join;
 use super::{Depth, Inquiry};
 use crate::Sources;
 use crate::diagnose::{is_cpu_strained, is_memory_short, is_runaway};
-use crate::facts::{CpuEvidence, Filesystem, MemoryEvidence, Process, Usage};
+use crate::facts::{CpuEvidence, Filesystem, MemoryEvidence, Process, Usage, Workload};
 
 const SHOWN: usize = 6;
 pub const CPU_SAMPLE_MS: u64 = 300;
@@ -64,9 +64,6 @@ impl<S: Sources> Inquiry<'_, S> {
         if self.depth == Depth::Glance && (is_strained || activity.processes.iter().any(is_runaway)) {
             activity = self.activity(GLANCE_SAMPLE_MS).await?;
         }
-        activity.workloads.retain(|workload| workload.usage.cpu_percent > Some(0));
-        activity.workloads.sort_by_key(|workload| Reverse(workload.usage.cpu_percent));
-        activity.workloads.truncate(SHOWN);
         let mut zombies: BTreeMap<u32, u64> = BTreeMap::new();
         for zombie in activity.processes.iter().filter(|process| process.state == 'Z') {
             *zombies.entry(zombie.parent).or_default() += 1;
@@ -81,11 +78,38 @@ impl<S: Sources> Inquiry<'_, S> {
         evidence.blocked =
             activity.processes.iter().filter(|process| process.state == 'D').take(4 * SHOWN).cloned().collect();
         evidence.processes = top(activity.processes, |process| process.cpu_percent.unwrap_or(0));
-        Ok(CpuEvidence { cpu: activity.cpu, workloads: activity.workloads, ..evidence })
+        Ok(CpuEvidence { cpu: activity.cpu, workloads: busy_or_throttled(activity.workloads), ..evidence })
     }
+}
+
+/// Busiest first. A tight quota makes a workload look idle, so throttled ones have places of their own.
+fn busy_or_throttled(mut workloads: Vec<Workload>) -> Vec<Workload> {
+    workloads.sort_by_key(|workload| Reverse(workload.usage.cpu_percent));
+    let busy = workloads.iter().take(SHOWN).take_while(|workload| workload.usage.cpu_percent > Some(0)).count();
+    let rest = workloads.split_off(busy);
+    workloads.extend(rest.into_iter().filter(|workload| workload.usage.throttled_percent.is_some()).take(SHOWN));
+    workloads
 }
 
 fn top(mut processes: Vec<Process>, measure: impl Fn(&Process) -> u64) -> Vec<Process> {
     processes.sort_by_key(|process| Reverse(measure(process)));
     processes.into_iter().take_while(|process| measure(process) > 0).take(SHOWN).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_throttled_workload_is_kept_however_little_it_ran() {
+        let workload = |cpu, throttled| {
+            let mut workload = Workload::default();
+            (workload.usage.cpu_percent, workload.usage.throttled_percent) = (Some(cpu), throttled);
+            workload
+        };
+        let mut all = vec![workload(0, None), workload(0, Some(100))];
+        all.extend((0..=SHOWN).map(|_| workload(5, None)));
+        let kept: Vec<_> = busy_or_throttled(all).iter().map(|workload| workload.usage.throttled_percent).collect();
+        assert_eq!(kept, [vec![None; SHOWN], vec![Some(100)]].concat());
+    }
 }
