@@ -233,7 +233,7 @@ impl Upstream {
     fn confine_roots(&self, response: &mut Object) {
         let config = &self.spec.config;
         let inside = |root: &Value| {
-            let path = root["uri"].as_str().and_then(|uri| reqwest::Url::parse(uri).ok()?.to_file_path().ok());
+            let path = root["uri"].as_str().and_then(|uri| url::Url::parse(uri).ok()?.to_file_path().ok());
             let plain = |path: &&Path| !path.components().any(|part| part == Component::ParentDir);
             path.as_deref()
                 .filter(plain)

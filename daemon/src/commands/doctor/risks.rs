@@ -74,7 +74,7 @@ fn upstream(settings: &Settings, name: &str, spec: &UpstreamSpec) -> Vec<Check> 
 }
 
 fn is_plain_http_beyond_this_host(url: &str) -> bool {
-    let Ok(url) = reqwest::Url::parse(url.trim()) else { return false };
+    let Ok(url) = url::Url::parse(url.trim()) else { return false };
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     url.scheme() == "http" && host != "localhost" && !host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }

@@ -9,16 +9,15 @@ use regex::bytes::{Captures, Regex};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::{MAX_DEPTH, Object};
+use crate::Object;
 
+pub const MAX_DEPTH: usize = 100;
 /// serde_json hands over a number that fits no integer as a map with this one key.
 const NUMBER_KEY: &str = "$serde_json::private::Number";
 /// Under its other private key, serde_json would parse a string as JSON again, with no bound on the total depth.
 const PRIVATE_KEYS: &str = "$serde_json::private::";
 /// A parsed value takes fifty times the two bytes that it can be written in.
 const MAX_VALUES: usize = 3_000_000;
-const OUTLINE_BYTES: usize = 8 << 10;
-const OUTLINE_STRING_BYTES: usize = 1 << 10;
 
 /// Parses one value, nested at most [`MAX_DEPTH`] deep. Of duplicate keys the last counts, and only it is passed on.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
@@ -107,69 +106,12 @@ impl<'de> Visitor<'de> for Bounded<'_> {
     }
 }
 
-/// The top level of a message that is too large, too deep or broken inside, so that the error can carry its id.
-/// It is fed piece by piece and stays small.
-#[derive(Default)]
-pub struct Outline {
-    kept: Vec<u8>,
-    depth: usize,
-    /// Where the string that is being read began in `kept`, and its length so far.
-    string: Option<(usize, usize)>,
-    escaped: bool,
-}
-
-impl Outline {
-    pub fn feed(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            let mut keep = self.depth <= 1;
-            match (&mut self.string, byte) {
-                (Some((start, length)), b'"') if !self.escaped => {
-                    if *length > OUTLINE_STRING_BYTES && keep {
-                        self.kept.truncate(*start + 1);
-                    }
-                    self.string = None;
-                }
-                (Some((_, length)), _) => {
-                    *length += 1;
-                    keep &= *length <= OUTLINE_STRING_BYTES;
-                    self.escaped = !self.escaped && byte == b'\\';
-                }
-                (None, b'"') => self.string = Some((self.kept.len(), 0)),
-                (None, b'{' | b'[') => self.depth += 1,
-                (None, b'}' | b']') => {
-                    self.depth = self.depth.saturating_sub(1);
-                    keep = self.depth <= 1;
-                }
-                (None, _) => keep &= !byte.is_ascii_whitespace(),
-            }
-            if keep && self.kept.len() < OUTLINE_BYTES {
-                self.kept.push(byte);
-            }
-        }
-    }
-
-    /// The top-level members, with everything nested left empty. Nothing, if even those do not parse.
-    pub fn members(&self) -> Object {
-        parse(&self.kept).map(super::into_object).unwrap_or_default()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
 
     use super::*;
-
-    fn any_json() -> impl Strategy<Value = Value> {
-        let leaf = prop_oneof![any::<i64>().prop_map(Value::from), r#"[a"\\{}\[\]é]{0,8}"#.prop_map(Value::from)];
-        leaf.prop_recursive(4, 24, 4, |inner| {
-            prop_oneof![
-                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-                prop::collection::vec(("[a-z\"]{0,3}", inner), 0..4).prop_map(Value::from_iter),
-            ]
-        })
-    }
+    use crate::testing::{any_json, seeded};
 
     #[test]
     fn numbers_and_key_order_pass_unchanged() {
@@ -192,19 +134,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn parsing_agrees_with_serde_json(value in any_json()) {
             prop_assert_eq!(parse(value.to_string().as_bytes()).unwrap(), value);
-        }
-
-        #[test]
-        fn the_outline_finds_the_id_behind_any_body(body in any_json(), long in 0..3000usize, chunk in 1..50usize) {
-            let message = json!({"result": body, "note": "\\\"".repeat(long), "id": "a\"b"}).to_string();
-            let mut outline = Outline::default();
-            message.as_bytes().chunks(chunk).for_each(|piece| outline.feed(piece));
-            prop_assert_eq!(outline.members().shift_remove("id"), Some(json!("a\"b")));
         }
     }
 }

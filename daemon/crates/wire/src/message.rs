@@ -3,8 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::json::{self, Outline};
-use super::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, into_object};
+use crate::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, Outline, into_object, json};
 
 const MAX_ID_BYTES: usize = 512;
 
@@ -107,7 +106,7 @@ fn check(members: &Object) -> Result<(), ErrorData> {
 fn read_error(error: Value) -> ErrorData {
     let mut error = into_object(error);
     let code = error.get("code").and_then(Value::as_i64).and_then(|code| i32::try_from(code).ok());
-    let message = super::text(&error, "message").unwrap_or("no reason given").to_owned();
+    let message = crate::text(&error, "message").unwrap_or("no reason given").to_owned();
     ErrorData::new(code.map_or(ErrorCode::INTERNAL_ERROR, ErrorCode), message, error.swap_remove("data"))
 }
 
@@ -168,7 +167,7 @@ mod tests {
     #[test]
     fn half_an_emoji_spoils_no_reply_and_is_refused_in_a_request() {
         let text = r#"{"text":"\ud83d\udd25 \\ud83d \udcff \uD83D"}"#;
-        let answer = Ok(crate::mcp::object! {"text": "🔥 \\ud83d \u{fffd} \u{fffd}"});
+        let answer = Ok(into_object(json!({"text": "🔥 \\ud83d \u{fffd} \u{fffd}"})));
         let reply = read(&format!(r#"{{"jsonrpc":"2.0","id":1,"result":{text}}}"#));
         assert_eq!(reply, Ok(Message::Response { id: json!(1), answer }));
         assert!(read(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"m","params":{text}}}"#)).is_err());
@@ -177,7 +176,7 @@ mod tests {
     #[test]
     fn of_duplicate_keys_one_remains() {
         let line = r#"{"jsonrpc":"2.0","method":"m","params":{"name":"safe","name":"other"}}"#;
-        let params = crate::mcp::object! {"name": "other"};
+        let params = into_object(json!({"name": "other"}));
         assert_eq!(read(line), Ok(Message::Notification { method: "m".into(), params }));
     }
 }

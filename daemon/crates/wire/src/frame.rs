@@ -1,4 +1,4 @@
-//! The channel's wire format: a 16-byte header, then JSON. Descriptors travel with a frame's first byte.
+//! What roles say to each other: a 16-byte header, then JSON. Descriptors travel with a frame's first byte.
 //!
 //! The header is the body's length (4 bytes), the kind (1), the number of descriptors (1), two spare bytes and the
 //! request's id (8), all little-endian.
@@ -16,7 +16,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 /// Room for the largest MCP message and its wrapping.
-const MAX_BODY_BYTES: usize = crate::mcp::MAX_MESSAGE_BYTES + (1 << 20);
+const MAX_BODY_BYTES: usize = crate::MAX_MESSAGE_BYTES + (1 << 20);
 const MAX_FDS: usize = 16;
 const HEADER_BYTES: usize = 16;
 const READ_BYTES: usize = 16 << 10;
@@ -64,7 +64,8 @@ impl Frame {
         serde_json::from_slice(&self.bytes[HEADER_BYTES..])
     }
 
-    pub fn len(&self) -> usize {
+    /// With its header.
+    pub fn size(&self) -> usize {
         self.bytes.len()
     }
 }
@@ -87,7 +88,7 @@ pub async fn write_all(socket: &Socket, frames: impl Iterator<Item = Frame>) -> 
         let mut rest = bytes.as_slice();
         while !rest.is_empty() {
             let send = || fds::send(socket.as_fd(), rest, &fds);
-            rest = &rest[crate::mcp::lines::write_when_ready(socket.get_ref(), send).await?..];
+            rest = &rest[crate::sink::write_when_ready(socket.get_ref(), send).await?..];
             fds.clear();
         }
     }
@@ -206,7 +207,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(128))]
+        #![proptest_config(crate::testing::seeded(128))]
 
         #[test]
         fn frames_survive_any_split(texts in prop::collection::vec((any::<u64>(), ".{0,40}"), 0..8), chunk in 1..70usize) {

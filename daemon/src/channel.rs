@@ -3,21 +3,18 @@
 //! Both ends may ask and answer. A frame that is too large or does not parse ends the channel, and every call that
 //! is waiting on a channel fails when it ends.
 
-mod frame;
-
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
 
+use hearthgate_wire::frame::{self, Frame, Kind};
+pub use hearthgate_wire::frame::{receive_first, send_first};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
-
-use frame::{Frame, Kind};
-pub use frame::{receive_first, send_first};
 
 /// Requests read but not yet taken; past this the sender waits.
 const INBOX_SIZE: usize = 256;
@@ -99,7 +96,7 @@ impl Sender {
         if shared.backlog > BACKLOG_BYTES {
             return Err(Error::Backlog);
         }
-        shared.backlog += frame.len();
+        shared.backlog += frame.size();
         self.outgoing.send(frame).map_err(|_| Error::Closed)
     }
 }
@@ -219,7 +216,7 @@ impl<Reply: Serialize> Responder<Reply> {
         {
             // Past the backlog check, which the few bytes of an error cannot make worse.
             if let Ok(frame) = Frame::encode(Kind::Reply, id, &Err::<(), _>(error.to_string()), Vec::new()) {
-                self.sender.shared.lock().backlog += frame.len();
+                self.sender.shared.lock().backlog += frame.size();
                 let _ = self.sender.outgoing.send(frame);
             }
         }
@@ -241,7 +238,7 @@ async fn write_frames(
 ) {
     let mut frames = Vec::new();
     while queued.recv_many(&mut frames, INBOX_SIZE).await > 0 {
-        let bytes: usize = frames.iter().map(Frame::len).sum();
+        let bytes: usize = frames.iter().map(Frame::size).sum();
         if frame::write_all(&socket, frames.drain(..)).await.is_err() {
             break;
         }
