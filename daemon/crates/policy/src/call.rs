@@ -56,6 +56,8 @@ pub struct Call<'a> {
     /// The upstream's own name for the tool, without the prefix.
     pub upstream_tool: &'a str,
     pub arguments: &'a Map<String, Value>,
+    /// The same arguments in other words, such as with ids for names. A rule's condition may hold in any spelling.
+    pub spellings: &'a [Map<String, Value>],
     /// The tool's `inputSchema`.
     pub schema: Option<&'a Map<String, Value>>,
     /// The tool is known to change nothing.
@@ -81,6 +83,7 @@ impl<'a> Call<'a> {
             tool,
             upstream_tool: tool,
             arguments,
+            spellings: &[],
             schema: None,
             read_only: false,
             origin: Origin::Upstream,

@@ -98,6 +98,11 @@ impl Policy {
         Some(decision)
     }
 
+    /// Whether a rule for this agent and tool has a condition on one of the call's arguments.
+    pub fn has_rule_on_arguments(&self, call: &Call<'_>) -> bool {
+        self.rules.read_arguments(call)
+    }
+
     /// Whether the tool is blocked for this agent whatever its arguments, and so is not worth listing.
     pub fn always_blocks(&self, agent: &str, tool: &str, upstream_tool: &str, default: Verdict) -> bool {
         let arguments = Map::new();

@@ -159,7 +159,15 @@ impl Condition {
         found
     }
 
-    pub fn holds(&self, arguments: &Map<String, Value>, doubt: Doubt, locator: &Locator<'_>) -> bool {
+    pub fn reads_any_of(&self, arguments: &Map<String, Value>) -> bool {
+        self.values(arguments).iter().any(Option::is_some)
+    }
+
+    pub fn holds(&self, call: &crate::Call<'_>, doubt: Doubt, locator: &Locator<'_>) -> bool {
+        std::iter::once(call.arguments).chain(call.spellings).any(|arguments| self.holds_in(arguments, doubt, locator))
+    }
+
+    fn holds_in(&self, arguments: &Map<String, Value>, doubt: Doubt, locator: &Locator<'_>) -> bool {
         let mut answers = self.values(arguments).into_iter().map(|value| match value {
             Some(value) => self.tests.iter().all(|test| test.holds(value, doubt, locator)),
             None => (doubt == Doubt::Holds) != self.optional,

@@ -80,8 +80,8 @@ impl Rule {
     fn matches(&self, call: &Call<'_>, locator: &Locator<'_>) -> bool {
         let (when, unless) =
             if self.verdict == Verdict::Allow { (Doubt::Fails, Doubt::Holds) } else { (Doubt::Holds, Doubt::Fails) };
-        self.when.iter().all(|condition| condition.holds(call.arguments, when, locator))
-            && (self.unless.is_empty() || !self.unless.iter().all(|c| c.holds(call.arguments, unless, locator)))
+        self.when.iter().all(|condition| condition.holds(call, when, locator))
+            && (self.unless.is_empty() || !self.unless.iter().all(|c| c.holds(call, unless, locator)))
     }
 
     fn explain(&self, call: &Call<'_>, locator: &Locator<'_>) -> Decision {
@@ -90,7 +90,7 @@ impl Rule {
         if *verdict == Verdict::Allow {
             return Decision { rule_id, reason: self.reason.clone().unwrap_or_default(), ..Decision::ALLOW };
         }
-        let unmet = self.unless.iter().find(|condition| !condition.holds(call.arguments, Doubt::Fails, locator));
+        let unmet = self.unless.iter().find(|condition| !condition.holds(call, Doubt::Fails, locator));
         let culprit = unmet.or(self.when.first());
         let mut fix = format!("Change or remove the rule `{id}` under [[rules]].");
         let detail = match culprit {
@@ -224,6 +224,11 @@ impl Rules {
         };
         let trial = strictest(true).filter(|rule| rule.verdict > decision.verdict);
         (decision, trial.map(|rule| rule.explain(call, locator)))
+    }
+
+    pub fn read_arguments(&self, call: &Call<'_>) -> bool {
+        let mut conditions = self.covering(call).into_iter().flat_map(|rule| rule.when.iter().chain(&rule.unless));
+        conditions.any(|condition| condition.reads_any_of(call.arguments))
     }
 
     pub fn always_block(&self, call: &Call<'_>) -> bool {
