@@ -15,7 +15,6 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::config::LogLevel;
-use crate::roles::protocol::Ask;
 
 const MAX_LINE_BYTES: usize = 32 << 10;
 /// Lines kept for a stderr that nobody reads; later ones are dropped, since no call may wait on a log.
@@ -54,9 +53,8 @@ pub fn start(level: LogLevel, is_daemon: bool) {
     let _ = set_global_default(tracing_subscriber::registry().with(journal.with_filter(for_journal)).with(stderr));
 }
 
-pub fn start_in_role(level: LogLevel) {
-    let to_supervisor =
-        |_: &str, line| drop(crate::roles::supervisor().map(|supervisor| supervisor.tell(&Ask::Log(line))));
+pub fn start_in_role(level: LogLevel, send: fn(Line)) {
+    let to_supervisor = move |_: &str, line| send(line);
     let heard = filter(level).with_targets(EVIDENCE_IN_ROLES.map(|target| (target, Level::INFO)));
     let _ = set_global_default(tracing_subscriber::registry().with(Lines(to_supervisor).with_filter(heard)));
 }

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 from harness import Gate
+from machine import machine  # noqa: F401
+from plant import plant  # noqa: F401
 
 
 @pytest.fixture
@@ -14,7 +16,9 @@ def gate() -> Iterator[Gate]:
     folder.chmod(0o755)
     gate = Gate(folder)
     yield gate
-    gate.close()
-    if gate.log.exists():
-        print(gate.log.read_text(errors="replace")[-4000:])
-    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        gate.close()
+    finally:
+        if gate.log.exists():
+            print(gate.log.read_text(errors="replace")[-4000:])
+        shutil.rmtree(folder, ignore_errors=True)

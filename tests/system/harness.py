@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -24,6 +25,8 @@ FIXTURE = [sys.executable, str(ROOT / "tests/fixtures/upstream.py")]
 MODERN = "2026-07-28"
 LEGACY = "2025-11-25"
 PATIENCE = 20
+# A role that died on its seccomp filter, or of any fault of its own.
+CRASH = re.compile(r"role ended with signal: \d+ \(SIG(?:SYS|SEGV|ILL|BUS|ABRT)\)")
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -187,6 +190,7 @@ class Gate:
         self.config, self.state, self.socket = folder / "config.toml", folder / "state", folder / "mcp.sock"
         self.log = folder / "stderr.log"
         self.processes: list[subprocess.Popen[bytes]] = []
+        self.expects_panics = False
         self.configure("")
 
     def configure(self, *tables: str) -> None:
@@ -197,7 +201,13 @@ class Gate:
 
     def run(self, name: str, *words: Any, check: bool = False, **options: Any) -> "subprocess.CompletedProcess[str]":
         options = {"timeout": 60, **({} if "input" in options else {"stdin": subprocess.DEVNULL}), **options}
-        return subprocess.run(self.command(name, *words), capture_output=True, text=True, check=check, **options)
+        done = subprocess.run(self.command(name, *words), capture_output=True, text=True, check=check, **options)
+        assert not self.crashes(done.stderr), done.stderr
+        return done
+
+    def crashes(self, log: str) -> list[str]:
+        lines = (line for line in log.splitlines() if CRASH.search(line))
+        return [line for line in lines if not (self.expects_panics and "SIGABRT" in line)]
 
     def json(self, name: str, *words: Any) -> Any:
         done = self.run(name, *words, "--json")
@@ -253,3 +263,4 @@ class Gate:
                 process.wait(PATIENCE)
             except subprocess.TimeoutExpired:
                 process.kill()
+        assert not (crashes := self.crashes(self.log.read_text(errors="replace") if self.log.exists() else "")), crashes

@@ -85,7 +85,7 @@ impl Judge {
             ..UpstreamConfig::default()
         };
         let regime = Regime::new(settings).map_err(|error| ConfigError(error.to_string()))?;
-        Ok(Self { regime, other: UpstreamSpec { prefix: String::new(), jail_home: None, config } })
+        Ok(Self { regime, other: UpstreamSpec { prefix: String::new(), jail_home: None, config, fault: None } })
     }
 
     /// `None` is the caller's own agent.

@@ -143,8 +143,12 @@ impl Sources {
             let roots = firewall.as_ref().map(FirewallPolicy::roots).unwrap_or_default();
             upstreams = [UpstreamSpec::from_wrap(&self.wrap, roots, &places)?].into();
         }
-        if self.mode != Mode::Command {
-            upstreams.values_mut().try_for_each(UpstreamSpec::read_env_files)?;
+        for spec in upstreams.values_mut().filter(|_| self.mode != Mode::Command) {
+            match spec.read_env_files() {
+                // One upstream's missing credential must not cost a client the other tools.
+                Err(error) if !self.mode.is_daemon() => spec.fault = Some(error.to_string()),
+                read => read?,
+            }
         }
         let mirror = self.wrap.ledger.as_deref().map(places::absolute).transpose()?;
         let tls_key = config.http.as_ref().and_then(|http| credential_path(http.key.as_ref()?, base).ok());

@@ -82,6 +82,8 @@ pub struct UpstreamSpec {
     /// Its private home, if it is jailed.
     pub jail_home: Option<PathBuf>,
     pub config: UpstreamConfig,
+    /// Why it cannot start.
+    pub fault: Option<String>,
 }
 
 impl UpstreamSpec {
@@ -117,7 +119,7 @@ impl UpstreamSpec {
         // A home for each user, since one could not use the caches that another left.
         let home = config.user.as_ref().map_or(name.into(), |user| format!("{name}@{}", user.replace('/', "_")));
         let jail_home = config.url.is_none().then(|| places.homes_dir.join(home));
-        Ok(Self { prefix, jail_home, config })
+        Ok(Self { prefix, jail_home, config, fault: None })
     }
 
     /// Only an instance needs the values, so commands such as `check` work for those who cannot read them.
@@ -155,7 +157,7 @@ impl UpstreamSpec {
         let name = format!("{program}-{}", &crate::text::short_hash(identity.as_bytes())[..8]);
         let jailed = wrap.jail || !(config.read.is_empty() && config.write.is_empty() && config.network);
         let jail_home = jailed.then(|| places.homes_dir.join(&name));
-        Ok((name, Self { prefix: String::new(), jail_home, config }))
+        Ok((name, Self { prefix: String::new(), jail_home, config, fault: None }))
     }
 
     pub fn is_remote(&self) -> bool {

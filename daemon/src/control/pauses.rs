@@ -36,7 +36,7 @@ impl Pauses {
             return std::fs::remove_file(path)
                 .or_else(|it| if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(it) });
         }
-        crate::supervisor::make_folder(&places.state_dir, None)?;
+        crate::files::make_folder(&places.state_dir, None)?;
         let mut draft = tempfile::NamedTempFile::new_in(&places.state_dir)?;
         draft.write_all(&serde_json::to_vec(self)?)?;
         draft.as_file().sync_data()?;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hearthgate_ledger::{Event, EventKind};
 use hearthgate_policy::{Decision, Verdict};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -11,6 +12,7 @@ use tokio::time::Instant;
 use super::Gateway;
 use super::exchange::Exchange;
 use super::identify::Call;
+use super::recorder::Recorder;
 use super::regime::Regime;
 use crate::config::Mode;
 use crate::control::Held;
@@ -33,6 +35,25 @@ struct Hold {
     fingerprint: String,
     expires: Instant,
     approved: Option<bool>,
+}
+
+impl Hold {
+    /// With its expiry by the wall clock as that is now, since it may have been set meanwhile.
+    fn shown(&self) -> Held {
+        let left = self.expires.saturating_duration_since(Instant::now());
+        let expires = Timestamp::now().saturating_add(left).ok();
+        let moved = expires.filter(|expires| expires.duration_since(self.held.expires).as_secs() != 0);
+        Held { expires: moved.unwrap_or(self.held.expires), ..self.held.clone() }
+    }
+
+    /// For the ledger. A denial is there already, and is the end of it.
+    fn ending(&self, how: &str) -> Option<Value> {
+        (self.approved != Some(false)).then(|| step(&self.held, how))
+    }
+}
+
+fn step(held: &Held, decision: &str) -> Value {
+    json!({"hold": held.id, "decision": decision, "agent": held.agent, "tool": held.tool})
 }
 
 pub enum Release {
@@ -64,7 +85,7 @@ pub async fn hold(
     let say = |verdict, reason: String, fix| Decision { verdict, reason, fix, ..asked.clone() };
     let denied =
         |why: &str| Release::Denied(say(Verdict::Block, format!("{why}; {}", asked.reason), asked.fix.clone()));
-    let held = match gateway.holds.enter(regime, &identity.agent(regime), call, asked, lifetime) {
+    let held = match gateway.holds.enter(&gateway.ledger, regime, &identity.agent(regime), call, asked, lifetime) {
         Ok(held) => held,
         Err(problem) => return denied(&problem),
     };
@@ -97,7 +118,7 @@ pub async fn hold(
         () = asking => {}
         () = waited => {}
     }
-    match gateway.holds.collect(&held.id) {
+    match gateway.holds.collect(&gateway.ledger, &held.id) {
         Some(Some(true)) => Release::Approved { id: held.id },
         Some(Some(false)) => denied("the owner denied this call"),
         None => denied("its hold expired unanswered, or an identical call used the approval"),
@@ -138,6 +159,7 @@ async fn ask_client(exchange: &Exchange, held: &Held) -> Option<bool> {
 impl Holds {
     fn enter(
         &'static self,
+        ledger: &'static Recorder,
         regime: &Regime,
         agent: &str,
         call: &Call,
@@ -148,9 +170,9 @@ impl Holds {
         let mut sorted = args.clone();
         sorted.sort_all_objects();
         let fingerprint = crate::text::hash_json(&(agent, &call.method, tool, sorted, call.withheld_arguments()));
-        self.drop_expired();
+        self.drop_expired(ledger);
         if let Some(same) = self.holds.borrow().iter().find(|hold| hold.fingerprint == fingerprint) {
-            return Ok(same.held.clone());
+            return Ok(same.shown());
         }
         if self.holds.borrow().iter().filter(|hold| hold.held.agent == agent).count() >= MAX_PER_AGENT {
             return Err(format!("{MAX_PER_AGENT} calls of {agent} wait for the owner already"));
@@ -167,7 +189,8 @@ impl Holds {
             expires: since.saturating_add(lifetime).unwrap_or(since),
         };
         let hold = Hold { held: held.clone(), fingerprint, expires: Instant::now() + lifetime, approved: None };
-        self.holds.send_modify(|holds| holds.push(hold));
+        self.change(ledger, |holds| holds.push(hold));
+        tokio::spawn(self.expire(ledger, held.id.clone()));
         self.announce(regime, &held);
         Ok(held)
     }
@@ -194,12 +217,12 @@ impl Holds {
     /// Gives the hold, if it was waiting here. The decision takes effect once the ledger has it.
     pub async fn decide(&self, gateway: &Gateway, id: &str, approve: bool, by: &str) -> Result<Option<Held>, String> {
         let Some(held) = self.waiting().into_iter().find(|held| held.id == id) else { return Ok(None) };
-        let decision = if approve { "approved" } else { "denied" };
-        let detail = json!({"hold": id, "decision": decision, "by": by, "agent": held.agent, "tool": held.tool});
+        let mut detail = step(&held, if approve { "approved" } else { "denied" });
+        detail["by"] = by.into();
         // A no needs no record to hold.
         gateway.ledger.approval(detail).await.or_else(|reason| if approve { Err(reason) } else { Ok(()) })?;
         let expires = Instant::now() + gateway.regime().settings.config.approvals.expire.0;
-        let took_effect = self.holds.send_if_modified(|holds| {
+        let took_effect = self.change(&gateway.ledger, |holds| {
             let hold = holds.iter_mut().find(|hold| hold.held.id == id && hold.approved.is_none());
             hold.map(|hold| (hold.approved, hold.expires) = (Some(approve), expires)).is_some()
         });
@@ -207,8 +230,8 @@ impl Holds {
     }
 
     pub fn waiting(&self) -> Vec<Held> {
-        self.drop_expired();
-        self.holds.borrow().iter().filter(|hold| hold.approved.is_none()).map(|hold| hold.held.clone()).collect()
+        let is_waiting = |hold: &&Hold| hold.approved.is_none() && hold.expires > Instant::now();
+        self.holds.borrow().iter().filter(is_waiting).map(Hold::shown).collect()
     }
 
     fn is_waiting(&self, id: &str) -> bool {
@@ -216,15 +239,42 @@ impl Holds {
     }
 
     /// What the owner said, if the hold still exists. A decision is given out once.
-    fn collect(&self, id: &str) -> Option<Option<bool>> {
-        self.drop_expired();
+    fn collect(&self, ledger: &Recorder, id: &str) -> Option<Option<bool>> {
+        self.drop_expired(ledger);
         let approved = self.holds.borrow().iter().find(|hold| hold.held.id == id)?.approved;
-        self.holds.send_modify(|holds| holds.retain(|hold| hold.held.id != id || hold.approved.is_none()));
+        self.change(ledger, |holds| holds.retain(|hold| hold.held.id != id || hold.approved.is_none()));
         Some(approved)
     }
 
-    fn drop_expired(&self) {
+    /// Lasts as long as the hold, whose time a decision renews.
+    async fn expire(&self, ledger: &Recorder, id: String) {
+        let mut changes = self.holds.subscribe();
+        let expiry = || self.holds.borrow().iter().find(|hold| hold.held.id == id).map(|hold| hold.expires);
+        while let Some(expires) = expiry() {
+            if tokio::time::timeout_at(expires, changes.changed()).await.is_err() {
+                self.drop_expired(ledger);
+            }
+        }
+    }
+
+    fn drop_expired(&self, ledger: &Recorder) {
         let now = Instant::now();
-        self.holds.send_if_modified(|holds| holds.extract_if(.., |hold| hold.expires <= now).count() > 0);
+        if self.holds.borrow().iter().any(|hold| hold.expires <= now) {
+            self.change(ledger, |holds| {
+                let endings =
+                    holds.extract_if(.., |hold| hold.expires <= now).filter_map(|hold| hold.ending("expired"));
+                endings.for_each(|detail| ledger.note(EventKind::Approval, detail));
+            });
+        }
+    }
+
+    /// Holds end with core, so the ledger is told which are open.
+    fn change<T>(&self, ledger: &Recorder, change: impl FnOnce(&mut Vec<Hold>) -> T) -> T {
+        let mut holds = self.holds.send_replace(Vec::new());
+        let outcome = change(&mut holds);
+        let lost = holds.iter().filter_map(|hold| hold.ending("lost"));
+        ledger.note_at_the_end(lost.map(|detail| Event::now(EventKind::Approval, detail)).collect());
+        self.holds.send_replace(holds);
+        outcome
     }
 }

@@ -14,6 +14,7 @@ mod identify;
 pub mod identity;
 mod methods;
 pub mod notices;
+mod outbox;
 pub mod owner;
 mod parking;
 mod recorder;

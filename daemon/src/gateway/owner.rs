@@ -1,6 +1,6 @@
 //! Answering the owner, on the control socket or in the console.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hearthgate_host::LedgerHealth;
 use hearthgate_ledger::{EventKind, Response};
@@ -11,6 +11,9 @@ use crate::control::{Reply, Request, Status};
 use crate::roles::protocol::{Ask, Granted};
 use crate::roles::supervisor;
 use crate::upstream::Listing;
+
+/// A supervisor that is stopped must not hang `status` and the host tools.
+const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(3);
 
 /// `by` names the owner in the ledger. The caller has made sure that it is them.
 pub async fn answer(gateway: &'static Gateway, request: Request, by: String) -> Result<Reply, String> {
@@ -50,8 +53,8 @@ pub async fn status(gateway: &'static Gateway) -> Status {
         Ok(Response::Status(ledger)) => ("spooling", ledger.unavailable),
         other => ("down", other.err()),
     };
-    let roles = match ask_supervisor(Ask::Roles).await {
-        Ok(Granted::Roles(roles)) => roles,
+    let roles = match tokio::time::timeout(SUPERVISOR_PATIENCE, ask_supervisor(Ask::Roles)).await {
+        Ok(Ok(Granted::Roles(roles))) => roles,
         _ => Vec::new(),
     };
     let (regime, catalog) = (gateway.regime(), gateway.catalog());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hearthgate_ledger::{
     Args, CallId, CallIds, Durability, Entry, Event, EventKind, Outcome, OutcomeKind, Recorded, Request, Response,
@@ -13,27 +13,20 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::identity::Identity;
+use super::outbox::Outbox;
 use super::regime::Regime;
 use crate::channel::Caller;
-use crate::roles::LEDGER;
-use crate::roles::link::Link;
 
 const MAX_TOOL_BYTES: usize = 200;
 
+#[derive(Default)]
 pub struct Recorder {
-    link: Arc<Link<Request>>,
+    outbox: Arc<Outbox>,
     ids: CallIds,
     /// The last row went into the chain.
     recording: AtomicBool,
     /// Calls so far, for the metrics: allowed, held and blocked.
     pub verdicts: Mutex<[u64; 3]>,
-}
-
-impl Default for Recorder {
-    fn default() -> Self {
-        let link = Link::new(&LEDGER, "").into();
-        Self { link, ids: CallIds::default(), recording: AtomicBool::new(false), verdicts: Mutex::default() }
-    }
 }
 
 /// A decision's row, redacted, that lacks only its verdict.
@@ -103,7 +96,7 @@ impl Row {
 
 impl Drop for Row {
     fn drop(&mut self) {
-        self.recorder.append_lazily(Entry::Outcome(Outcome {
+        self.recorder.outbox.append_lazily(Entry::Outcome(Outcome {
             call: self.call,
             time: Timestamp::now(),
             outcome: self.ending.0,
@@ -116,11 +109,11 @@ impl Drop for Row {
 
 impl Recorder {
     pub async fn connect(&self) -> Result<Caller<Request>, String> {
-        self.link.connect().await
+        self.outbox.connect().await
     }
 
     pub async fn ask(&self, request: &Request) -> Result<Response, String> {
-        self.link.call(request).await
+        self.outbox.ask(request).await
     }
 
     /// Whether a read-only call may start before its row is committed: only while rows are known to get through.
@@ -140,17 +133,28 @@ impl Recorder {
         self.verdicts.lock()[decision.verdict as usize] += 1;
         let row =
             Row { recorder: self, call: self.ids.next(), started: draft.1, ending: (OutcomeKind::Cancelled, None, 0) };
-        let reply = link.call(&Request::Append { entry: draft.decided(row.call, decision), durability, may_spool });
-        (row, async move { self.appended(self.link.watch(reply).await) })
+        let entry = draft.decided(row.call, decision);
+        let reply = self.outbox.append(link, Request::Append { entry, durability, may_spool });
+        (row, async move { self.appended(reply.await) })
     }
 
-    /// Records a blocked call. It stays blocked if that fails.
+    /// Records a blocked call. It stays blocked if that fails, and its row waits for the ledger's return.
     pub async fn refuse(&self, draft: Draft, decision: &Decision) {
         self.verdicts.lock()[decision.verdict as usize] += 1;
         let entry = draft.decided(self.ids.next(), decision);
-        let reply = self.ask(&Request::Append { entry, durability: Durability::Committed, may_spool: true }).await;
+        let reply = match self.connect().await {
+            Ok(link) => {
+                self.outbox
+                    .append(&link, Request::Append { entry, durability: Durability::Committed, may_spool: true })
+                    .await
+            }
+            Err(reason) => {
+                self.outbox.append_lazily(entry);
+                Err(reason)
+            }
+        };
         if let Err(reason) = self.appended(reply) {
-            tracing::error!("a blocked call could not be recorded: {reason}");
+            tracing::error!("a blocked call is not recorded yet: {reason}");
         }
     }
 
@@ -162,22 +166,17 @@ impl Recorder {
     }
 
     pub fn note(&self, kind: EventKind, detail: Value) {
-        self.append_lazily(Entry::Event(Event::now(kind, detail)));
+        self.outbox.append_lazily(Entry::Event(Event::now(kind, detail)));
     }
 
-    /// Waits until the ledger role has taken every row sent so far.
+    /// Sets the events that are recorded when this core ends, even if it is killed.
+    pub fn note_at_the_end(&self, events: Vec<Event>) {
+        self.outbox.bequeath(events);
+    }
+
+    /// The last thing that core does.
     pub async fn flush(&self) {
-        if let Some(link) = self.link.open() {
-            let _ = tokio::time::timeout(Duration::from_secs(2), link.call(&Request::Status)).await;
-        }
-    }
-
-    fn append_lazily(&self, entry: Entry) {
-        let request = Request::Append { entry, durability: Durability::Lazy, may_spool: true };
-        if self.link.open().is_none_or(|link| link.tell(&request).is_err()) {
-            let link = self.link.clone();
-            tokio::spawn(async move { link.connect().await.map(|link| link.tell(&request)) });
-        }
+        self.outbox.flush().await;
     }
 
     fn appended(&self, reply: Result<Response, String>) -> Result<Recorded, String> {

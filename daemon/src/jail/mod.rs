@@ -92,6 +92,9 @@ pub struct Plan {
 impl Plan {
     /// Runs as the upstream's user, before the jail closes.
     pub fn new(spec: UpstreamSpec, search_path: &str, by_flags: bool, landlock_abi: u8) -> anyhow::Result<Self> {
+        if let Some(fault) = &spec.fault {
+            bail!("{fault}");
+        }
         let config = &spec.config;
         // Not a folder that an agent can write, for a program that loads packages or settings from where it starts.
         let root =

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::Arc;
 
 use hearthgate_host::{Collector, CollectorFacts, CollectorQuery, Needs, Opener};
 use hearthgate_sandbox::landlock::Grants;
@@ -56,14 +55,9 @@ pub fn briefs(settings: &Settings) -> Briefs {
 }
 
 pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
-    let collector = Arc::new(Collector::new(&orders.config()?, ThroughSupervisor));
-    Ok(Prepared::new(Some(grants(collector.needs())), async move |context| {
-        let answer = move |query| {
-            let collector = collector.clone();
-            async move { Ok(collector.answer(query).await) }
-        };
-        context.serve(answer).await;
-        Ok(())
+    let collector = Collector::new(&orders.config()?, ThroughSupervisor);
+    Ok(Prepared::answering(Some(grants(collector.needs())), collector, |collector, query| async move {
+        collector.answer(query).await
     }))
 }
 

@@ -2,16 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
 
 use hearthgate_host::{Containers, ContainersFacts, ContainersQuery};
-use hearthgate_sandbox::syscalls::Call;
 use nix::unistd::Group;
 
 use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
-
-pub const SYSCALLS: &[Call] = &[];
 
 impl crate::channel::Request for ContainersQuery {
     type Reply = ContainersFacts;
@@ -32,13 +28,10 @@ pub fn briefs(settings: &Settings) -> Briefs {
 
 pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
     let (host, sockets) = orders.config()?;
-    let containers = Arc::new(Containers::at(&host, sockets));
-    Ok(Prepared::new(Some(super::collector::grants(containers.needs())), async move |context| {
-        let answer = move |query| {
-            let containers = containers.clone();
-            async move { Ok(containers.answer(query).await) }
-        };
-        context.serve(answer).await;
-        Ok(())
-    }))
+    let containers = Containers::at(&host, sockets);
+    Ok(Prepared::answering(
+        Some(super::collector::grants(containers.needs())),
+        containers,
+        |containers, query| async move { containers.answer(query).await },
+    ))
 }

@@ -20,6 +20,12 @@ pub const ARGUMENT: &str = "--role";
 const THREAD_STACK_BYTES: usize = 8 << 20;
 
 pub fn main(name: &str) -> ! {
+    // In every build: a role that went on without one of its tasks would be half alive, and never restarted.
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        std::process::abort()
+    }));
     let outcome = super::named(name).context("there is no such role").and_then(run);
     if let Err(error) = &outcome {
         eprintln!("hearthgate {name}: {error:#}");
@@ -45,7 +51,7 @@ fn run(role: &'static Role) -> anyhow::Result<()> {
         let report =
             confined.as_ref().map(|(_, confinement)| confinement.clone()).map_err(|error| format!("{error:#}"));
         let heard = supervisor.call(&Ask::Started(report));
-        crate::logging::start_in_role(log_level);
+        crate::logging::start_in_role(log_level, |line| drop(super::supervisor().map(|it| it.tell(&Ask::Log(line)))));
         match confined {
             Ok((prepared, confinement)) if confinement.drill.is_empty() => (prepared.run)(Context(orders)).await?,
             _ => drop(heard.await),

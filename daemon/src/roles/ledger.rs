@@ -12,11 +12,13 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
 
 use super::{Brief, Briefs, Ending, Handout, Orders, Prepared};
+use crate::channel;
 use crate::config::Settings;
 
-pub const SYSCALLS: &[Call] = &[];
+/// To close its folder to others. Landlock does not govern modes, but this role can open no file but its own.
+pub const SYSCALLS: &[Call] = &[Call::Any(nix::libc::SYS_fchmod)];
 
-impl crate::channel::Request for Request {
+impl channel::Request for Request {
     type Reply = Response;
 }
 
@@ -48,11 +50,19 @@ pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
     let mirror = orders.handouts.pop().map(std::fs::File::from);
     let grants = Grants { write: vec![state_dir.clone(), spool_dir.clone()], ..Grants::default() };
     let awaits_disk = !state_dir.exists() && !has_room(&state_dir);
-    Ok(Prepared::new(Some(grants), async move |context| {
+    Ok(Prepared::new(Some(grants), async move |mut context| {
         let service = Service::start(&state_dir, &spool_dir, config, mirror);
-        let submitting = service.clone();
+        let serving = async {
+            loop {
+                let mut client = service.client();
+                match context.next_link().await {
+                    Ok(link) => drop(tokio::spawn(channel::serve(link, move |request| client.submit(request)))),
+                    Err(ending) => break ending,
+                }
+            }
+        };
         tokio::select! {
-            ending = context.serve(move |request| submitting.submit(request)) => {
+            ending = serving => {
                 if ending == Ending::Stopped {
                     service.close().await;
                 }

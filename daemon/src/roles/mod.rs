@@ -1,5 +1,6 @@
 //! The processes that the supervisor starts. [`table`] says what each may do.
 
+pub mod accounts;
 mod collector;
 mod containers;
 pub mod core;
@@ -18,8 +19,9 @@ mod ziti;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use hearthgate_sandbox::landlock::Grants;
 use hearthgate_sandbox::privileges::Account;
@@ -93,6 +95,25 @@ impl Prepared {
     pub fn new(grants: Option<Grants>, run: impl AsyncFnOnce(Context) -> anyhow::Result<()> + 'static) -> Self {
         Self { grants, run: Box::new(|context| Box::pin(async move { run(context).await })) }
     }
+
+    /// A role that does nothing but answer its peers, from one `state`.
+    pub fn answering<State: Send + Sync + 'static, In: Request, Answer>(
+        grants: Option<Grants>,
+        state: State,
+        answer: fn(Arc<State>, In) -> Answer,
+    ) -> Self
+    where
+        Answer: Future<Output = In::Reply> + Send + 'static,
+    {
+        let state = Arc::new(state);
+        Self::new(grants, async move |mut context| {
+            while let Ok(link) = context.next_link().await {
+                let state = state.clone();
+                tokio::spawn(channel::serve(link, move |request| answer(state.clone(), request).map(Ok)));
+            }
+            Ok(())
+        })
+    }
 }
 
 /// The supervisor's orders to a running role.
@@ -125,19 +146,6 @@ impl Context {
             if let (Order::Link, Some(link)) = (request, fds.pop()) {
                 responder.reply(Ok(()));
                 return Ok(link);
-            }
-        }
-    }
-
-    /// Answers peers until the role is to end.
-    pub async fn serve<In: Request, Answer>(mut self, answer: impl Fn(In) -> Answer + Clone + Send + 'static) -> Ending
-    where
-        Answer: Future<Output = Result<In::Reply, String>> + Send + 'static,
-    {
-        loop {
-            match self.next_link().await {
-                Ok(link) => drop(tokio::spawn(channel::serve(link, answer.clone()))),
-                Err(ending) => return ending,
             }
         }
     }

@@ -1,4 +1,7 @@
-//! Every role, and all that it may do. A further role is one entry here and one module.
+//! Every role, and all that it may do.
+//!
+//! To add one: copy `probe.rs`, the smallest; give it an entry here, a place in [`ROLES`] and in its caller's `peers`;
+//! and add its user to `contrib/systemd/hearthgate.sysusers`. The caller reaches it through a [`Link`](super::link::Link).
 
 use hearthgate_sandbox::privileges::Capability::{self, CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE};
 use hearthgate_sandbox::syscalls::{
@@ -43,7 +46,7 @@ pub enum Starts {
     PerChannel,
 }
 
-pub static ROLES: [&Role; 9] = [&CORE, &LEDGER, &COLLECTOR, &PROBE, &CONTAINERS, &WARDEN, &HTTP, &EGRESS, &ZITI];
+pub static ROLES: &[&Role] = &[&CORE, &LEDGER, &COLLECTOR, &PROBE, &CONTAINERS, &WARDEN, &HTTP, &EGRESS, &ZITI];
 
 /// MCP, policy, contracts and holds, on descriptors that it is given. No file, no network.
 pub static CORE: Role = Role {
@@ -86,7 +89,7 @@ pub static PROBE: Role = Role {
     name: "probe",
     user: Some("hearthgate-probe"),
     capabilities: &[CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE],
-    syscalls: Syscalls::Only(&[BASE, LIST_FILES, probe::SYSCALLS]),
+    syscalls: Syscalls::Only(&[BASE, LIST_FILES]),
     peers: &[],
     starts: Starts::WhenNeeded,
     briefs: probe::briefs,
@@ -98,7 +101,7 @@ pub static CONTAINERS: Role = Role {
     name: "containers",
     user: Some("hearthgate-containers"),
     capabilities: &[],
-    syscalls: Syscalls::Only(&[BASE, LIST_FILES, CONNECT_UNIX, containers::SYSCALLS]),
+    syscalls: Syscalls::Only(&[BASE, LIST_FILES, CONNECT_UNIX]),
     peers: &[],
     starts: Starts::WhenNeeded,
     briefs: containers::briefs,
@@ -123,7 +126,7 @@ pub static HTTP: Role = Role {
     name: "http",
     user: Some("hearthgate-http"),
     capabilities: &[],
-    syscalls: Syscalls::Only(&[BASE, ACCEPT, http::SYSCALLS]),
+    syscalls: Syscalls::Only(&[BASE, ACCEPT]),
     peers: &["core"],
     starts: Starts::AtOnce,
     briefs: http::briefs,
@@ -147,7 +150,7 @@ pub static ZITI: Role = Role {
     name: "ziti",
     user: Some("hearthgate-ziti"),
     capabilities: &[],
-    syscalls: Syscalls::Only(&[BASE, LIST_FILES, WRITE_FILES, CONNECT_INTERNET, ziti::SYSCALLS]),
+    syscalls: Syscalls::Only(&[BASE, LIST_FILES, WRITE_FILES, CONNECT_INTERNET]),
     peers: &[],
     starts: Starts::WhenNeeded,
     briefs: ziti::briefs,
@@ -156,4 +159,21 @@ pub static ZITI: Role = Role {
 
 pub fn named(name: &str) -> Option<&'static Role> {
     ROLES.iter().copied().find(|role| role.name == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_role_is_wired_up() {
+        let users = include_str!("../../../contrib/systemd/hearthgate.sysusers");
+        for role in ROLES {
+            let name = role.name;
+            assert!(role.user.is_none_or(|user| users.contains(&format!("u {user} "))), "{name} is not in sysusers");
+            assert!(role.peers.iter().all(|peer| named(peer).is_some()), "a peer of {name} is not in ROLES");
+            let is_called = ROLES.iter().any(|caller| caller.peers.contains(&name));
+            assert!(is_called || role.starts == Starts::AtOnce, "{name} is nobody's peer, so it never starts");
+        }
+    }
 }

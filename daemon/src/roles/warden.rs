@@ -16,15 +16,18 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep_until};
 
-use super::{Brief, Briefs, Context, Orders, Prepared};
+use super::{Brief, Briefs, Context, Orders, Prepared, accounts};
 use crate::channel::{self, Incoming, Nothing};
 use crate::config::Settings;
 use crate::jail::{self, Plan};
-use crate::supervisor::{accounts, orphans};
+use crate::orphans;
 
 /// For the program to end by itself once its stdin is closed, and then again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(700);
+/// A program that a signal stops for this long is killed, so that core starts another.
+const STOPPED_PATIENCE: Duration = Duration::from_secs(3);
 /// A path on a dead mount keeps its thread for ever, so there are only so many.
 const RESOLVER_THREADS: usize = 8;
 /// Fewer wake-ups for a large message.
@@ -81,24 +84,28 @@ async fn keep(plan: Plan, abi: u8, mut context: Context) -> anyhow::Result<()> {
     let Ok(link) = context.next_link().await else { return Ok(()) };
     let (_, mut requests) = channel::open::<Nothing, Request>(link)?;
     let resolvers = Arc::new(Semaphore::new(RESOLVER_THREADS));
-    let (ended, mut program) = (watch::Sender::new(None), None);
+    let mut program = Program::default();
     loop {
         tokio::select! {
-            _ = deaths.recv() => reap(program, &ended),
+            _ = deaths.recv() => program.reap(),
+            () = sleep_until(program.kill_at.unwrap_or_else(Instant::now)), if program.kill_at.is_some() => {
+                program.signal(Signal::SIGKILL);
+                program.end("was frozen, and was killed".into());
+            }
             _ = terminate.recv() => break,
             // A second channel is for a second warden, and is refused by being dropped.
             order = context.next() => if order.is_err() { break },
             incoming = requests.next() => {
                 let Some(Incoming { request, responder, .. }) = incoming else { break };
                 match request {
-                    Request::Start if program.is_none() => {
+                    Request::Start if program.pid.is_none() => {
                         let started = start(&plan, abi).map_err(|error| format!("{error:#}"));
-                        program = started.as_ref().ok().map(|(pid, _)| Pid::from_raw(pid.cast_signed()));
+                        program.pid = started.as_ref().ok().map(|(pid, _)| Pid::from_raw(pid.cast_signed()));
                         responder.reply_with(started.map(|(_, pipes)| (Reply::Started { jailed: plan.grants.is_some() && abi > 0 }, pipes)));
                     }
                     Request::Start => responder.reply(Err("it was started already".into())),
                     Request::Wait => {
-                        let mut ended = ended.subscribe();
+                        let mut ended = program.ended.subscribe();
                         tokio::spawn(async move {
                             let how = ended.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());
                             responder.reply(Ok(Reply::Text(how.unwrap_or_default())));
@@ -116,13 +123,13 @@ async fn keep(plan: Plan, abi: u8, mut context: Context) -> anyhow::Result<()> {
     drop(requests);
     for next_step in [Signal::SIGTERM, Signal::SIGKILL] {
         let waiting = async {
-            while program.is_some() && ended.borrow().is_none() {
+            while program.pid.is_some() && program.ended.borrow().is_none() {
                 deaths.recv().await;
-                reap(program, &ended);
+                program.reap();
             }
         };
-        if let (Err(_), Some(group)) = (tokio::time::timeout(GRACE, waiting).await, program) {
-            let _ = killpg(group, next_step);
+        if tokio::time::timeout(GRACE, waiting).await.is_err() {
+            program.signal(next_step);
         }
     }
     orphans::end_all_but(Vec::new).await;
@@ -143,17 +150,40 @@ fn start(plan: &Plan, abi: u8) -> anyhow::Result<(u32, Vec<OwnedFd>)> {
     Ok((child.id(), pipes))
 }
 
-/// Collects every child that has ended, adopted ones too.
-fn reap(program: Option<Pid>, ended: &watch::Sender<Option<String>>) {
-    loop {
-        let (pid, how) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-            Ok(WaitStatus::Exited(pid, code)) => (pid, format!("exited with status {code}")),
-            Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, format!("was killed by {signal}")),
-            _ => return,
-        };
-        if Some(pid) == program {
-            ended.send_replace(Some(how));
+#[derive(Default)]
+struct Program {
+    /// Also of its process group.
+    pid: Option<Pid>,
+    /// How, once it has.
+    ended: watch::Sender<Option<String>>,
+    /// Set while a signal has it stopped.
+    kill_at: Option<Instant>,
+}
+
+impl Program {
+    /// Collects every child that has ended, adopted ones too, and follows the program's stops.
+    fn reap(&mut self) {
+        let flags = WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED | WaitPidFlag::WCONTINUED;
+        while let Ok(news) = waitpid(None, Some(flags)) {
+            match news {
+                WaitStatus::StillAlive => break,
+                _ if news.pid() != self.pid => {}
+                WaitStatus::Exited(_, code) => self.end(format!("exited with status {code}")),
+                WaitStatus::Signaled(_, signal, _) => self.end(format!("was killed by {signal}")),
+                WaitStatus::Stopped(..) => self.kill_at = Some(Instant::now() + STOPPED_PATIENCE),
+                _ => self.kill_at = None,
+            }
         }
+    }
+
+    /// The first cause stands.
+    fn end(&mut self, how: String) {
+        self.kill_at = None;
+        self.ended.send_modify(|ended| *ended = ended.take().or(Some(how)));
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ = self.pid.map(|group| killpg(group, signal));
     }
 }
 

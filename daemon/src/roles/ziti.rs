@@ -1,16 +1,11 @@
 //! The egress for one OpenZiti network.
 
-use std::sync::Arc;
-
 use hearthgate_sandbox::landlock::{Grants, Ports};
-use hearthgate_sandbox::syscalls::Call;
 use hearthgate_ziti::{Egress, EgressSpec, Reply, Request};
 
 use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
 use crate::jail::NETWORK_FILES;
-
-pub const SYSCALLS: &[Call] = &[];
 
 /// Where the system's roots are linked to, and the libraries that the C library loads to look a name up.
 const ROOTS_AND_NAME_SERVICES: &[&str] =
@@ -38,13 +33,6 @@ pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
         ports: Ports::Connect(spec.ports()),
         ..Grants::default()
     };
-    let egress = Arc::new(Egress::new(spec));
-    Ok(Prepared::new(Some(grants), async move |context| {
-        let answer = move |request| {
-            let egress = egress.clone();
-            async move { Ok(egress.answer(request).await) }
-        };
-        context.serve(answer).await;
-        Ok(())
-    }))
+    let egress = Egress::new(spec);
+    Ok(Prepared::answering(Some(grants), egress, |egress, request| async move { egress.answer(request).await }))
 }

@@ -9,20 +9,22 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::Supervisor;
 use super::process::{self, Process};
-use super::{Supervisor, files, orphans};
 use crate::backoff::Backoff;
 use crate::channel::Incoming;
 use crate::roles::protocol::{Ask, Granted, Order, RoleId, RoleStatus};
 use crate::roles::{self, Brief, CORE, Role, Starts};
+use crate::{files, orphans};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a call waits for a role that is starting or restarting.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(8);
-const PING_PATIENCE: Duration = Duration::from_secs(3);
+pub const PING_PATIENCE: Duration = Duration::from_secs(3);
 
 /// One instance of a role, through all its restarts.
 pub struct Slot {
+    pub role: &'static Role,
     id: RoleId,
     state: watch::Sender<State>,
     /// The brief of the process that runs or starts.
@@ -50,6 +52,12 @@ impl Slot {
             State::Running(process) => Some(process.clone()),
             _ => None,
         }
+    }
+
+    /// Waits through any restart.
+    pub async fn next_running(&self) -> Option<Arc<Process>> {
+        let _ = self.state.subscribe().wait_for(|state| matches!(state, State::Running(_) | State::Gone(_))).await;
+        self.running()
     }
 
     pub async fn first_start(&self) -> Result<(), String> {
@@ -93,15 +101,17 @@ impl Supervisor {
         let id = RoleId::new(role, instance);
         let mut slots = self.slots.lock();
         let slot = slots.entry(id.clone()).or_insert_with(|| {
-            let state = watch::Sender::new(State::Starting);
-            let slot = Arc::new(Slot { id, state, brief: Mutex::default(), retire: Notify::new(), restarts: 0.into() });
-            tokio::spawn(self.clone().keep(role, slot.clone()));
+            let (state, brief, retire, restarts) =
+                (watch::Sender::new(State::Starting), None.into(), Notify::new(), 0.into());
+            let slot = Arc::new(Slot { role, id, state, brief, retire, restarts });
+            tokio::spawn(self.clone().keep(slot.clone()));
             slot
         });
         slot.clone()
     }
 
-    async fn keep(self: Arc<Self>, role: &'static Role, slot: Arc<Slot>) {
+    async fn keep(self: Arc<Self>, slot: Arc<Slot>) {
+        let role = slot.role;
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         let last_words = loop {
             if self.stopping.load(Ordering::Relaxed) {
@@ -113,21 +123,21 @@ impl Supervisor {
             };
             let Some((_, brief)) = brief else { break Some(format!("{} is not in the config", slot.id)) };
             let started = Instant::now();
-            let state = self.run_once(role, &slot, brief).await;
+            let state = self.run_once(&slot, brief).await;
             *slot.brief.lock() = None;
             orphans::end_all_but(|| self.children.lock().clone()).await;
             match &state {
                 State::Failed(reason) if role.starts == Starts::PerChannel => break Some(reason.clone()),
-                _ if role.starts == Starts::PerChannel => break None,
                 State::Died(reason) | State::Failed(reason) => {
-                    tracing::error!("{reason}");
-                    let restarted = Order::Restarted { role: slot.id.clone(), reason: reason.clone() };
-                    let core = self.slots.lock().get(&RoleId::new(&CORE, "")).and_then(|core| core.running());
-                    let _ = core.map(|core| core.orders.tell(&restarted));
+                    self.report(&slot.id, reason);
+                    if role.starts == Starts::PerChannel {
+                        break None;
+                    }
                     slot.restarts.fetch_add(1, Ordering::Relaxed);
                     slot.state.send_replace(state);
                     let _ = tokio::time::timeout(backoff.after(started.elapsed()), slot.retire.notified()).await;
                 }
+                _ if role.starts == Starts::PerChannel => break None,
                 _ => {}
             }
         };
@@ -135,8 +145,16 @@ impl Supervisor {
         slot.state.send_replace(State::Gone(last_words));
     }
 
+    /// To the log, and through core to the ledger. Of core's own death the next core is told.
+    fn report(self: &Arc<Self>, role: &RoleId, reason: &str) {
+        tracing::error!("{reason}");
+        let (supervisor, order) = (self.clone(), Order::Restarted { role: role.clone(), reason: reason.into() });
+        tokio::spawn(async move { supervisor.order_core(&order, Vec::new()).await });
+    }
+
     /// One process's life, and the state that it leaves the slot in.
-    async fn run_once(self: &Arc<Self>, role: &'static Role, slot: &Slot, brief: Brief) -> State {
+    async fn run_once(self: &Arc<Self>, slot: &Slot, brief: Brief) -> State {
+        let role = slot.role;
         *slot.brief.lock() = Some(brief.clone());
         let mut pid = 0;
         let born = |new| {
@@ -181,8 +199,10 @@ impl Supervisor {
                                 Ok(Ok(_)) => return Ok(ours),
                                 // It is ending: wait for the next.
                                 Ok(Err(_)) => {}
-                                Err(_) if process.end_if_frozen(PING_PATIENCE).await => {}
-                                Err(_) => continue,
+                                Err(_) => {
+                                    process.end_if_frozen(PING_PATIENCE);
+                                    continue;
+                                }
                             }
                         }
                         State::Starting | State::Died(_) => {}
@@ -209,7 +229,7 @@ impl Supervisor {
             })),
             Ask::Check(peer) if role.peers.contains(&peer.role.as_str()) => {
                 if let Some(peer) = self.slots.lock().get(&peer).and_then(|slot| slot.running()) {
-                    tokio::spawn(async move { peer.end_if_frozen(PING_PATIENCE).await });
+                    peer.end_if_frozen(PING_PATIENCE);
                 }
             }
             Ask::Open(index) if index < brief.on_request.len() => {

@@ -2,10 +2,7 @@
 //!
 //! It is the only process that keeps its privileges. It parses no MCP, and takes no command, path or user from a role.
 
-pub mod accounts;
-mod files;
 mod keeper;
-pub mod orphans;
 pub mod process;
 mod sockets;
 mod systemd;
@@ -21,16 +18,17 @@ use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, timeout};
 
 use crate::config::{LogLevel, Mode, Settings, Sources};
 use crate::roles::protocol::{Order, RoleId};
 use crate::roles::{self, Brief, CORE, Starts};
-pub use files::make_folder;
-use keeper::Slot;
+use crate::{channel, orphans};
+use keeper::{PING_PATIENCE, Slot};
 use sockets::Sockets;
 
-/// How often core is asked whether it is alive, unless systemd's watchdog wants it more often.
+/// How often the roles that nobody waits on are pinged, unless systemd's watchdog wants it more often.
 const WATCHDOG_TICK: Duration = Duration::from_secs(15);
 
 pub struct Supervisor {
@@ -51,10 +49,11 @@ pub fn run<T>(sources: Sources, work: impl AsyncFnOnce(Arc<Supervisor>) -> T) ->
     let outcome = runtime.block_on(async {
         let mut hangup = signal(SignalKind::hangup())?;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let child_news = signal(SignalKind::child())?;
         let supervisor = Supervisor::new(sources, settings)?;
         let serving = async {
             supervisor.start().await?;
-            tokio::spawn(supervisor.clone().watch_core());
+            tokio::spawn(supervisor.clone().watch(child_news));
             Ok(Some(work(supervisor.clone()).await))
         };
         let signalled = async {
@@ -151,7 +150,7 @@ impl Supervisor {
         let settings = Arc::new(self.sources.load()?);
         let mut briefs = all_briefs(&settings)?;
         let core = briefs.remove(&RoleId::new(&CORE, "")).context("core has no brief")?;
-        let handouts = files::open_handouts(&core.handouts)?;
+        let handouts = process::open_handouts(&core.handouts)?;
         if settings.config.socket != self.settings().config.socket {
             tracing::warn!("a changed `socket` takes a restart");
         }
@@ -163,23 +162,32 @@ impl Supervisor {
         self.order_core(&Order::Rebrief { config: core.config }, handouts).await
     }
 
+    /// Waits for a core that is starting, whose brief may be older than the order. Only its refusal is an error: one
+    /// that dies or freezes instead is followed by a core with the settings of that moment.
     async fn order_core(self: &Arc<Self>, order: &Order, fds: Vec<OwnedFd>) -> anyhow::Result<()> {
-        // A core that is down starts with the settings of that moment.
-        let Some(core) = self.slot(&CORE, "").running() else { return Ok(()) };
-        tokio::time::timeout(WATCHDOG_TICK, core.orders.call_with(order, fds))
-            .await
-            .context("core does not answer")??;
-        Ok(())
+        let ordering = async { Some(self.slot(&CORE, "").next_running().await?.orders.call_with(order, fds).await) };
+        match timeout(WATCHDOG_TICK, ordering).await {
+            Ok(Some(Err(channel::Error::Failed(reason)))) => Err(anyhow!(reason)),
+            _ => Ok(()),
+        }
     }
 
-    /// Nothing else would notice a frozen core, since every other role waits on it.
-    async fn watch_core(self: Arc<Self>) {
+    /// Finds the frozen roles that no caller would report: any that a signal stopped, and those that serve clients.
+    async fn watch(self: Arc<Self>, mut child_news: Signal) {
         let tick = systemd::watchdog_period().map_or(WATCHDOG_TICK, |period| WATCHDOG_TICK.min(period / 3));
+        let mut due = Instant::now() + tick;
         loop {
-            tokio::time::sleep(tick).await;
-            systemd::notify("WATCHDOG=1");
-            if let Some(core) = self.slot(&CORE, "").running() {
-                tokio::spawn(async move { core.end_if_frozen(WATCHDOG_TICK).await });
+            let is_tick = tokio::time::timeout_at(due, child_news.recv()).await.is_err();
+            if is_tick {
+                due = Instant::now() + tick;
+                systemd::notify("WATCHDOG=1");
+            }
+            for slot in self.slots.lock().values() {
+                match slot.running() {
+                    Some(process) if process.was_stopped() => process.end_if_frozen(PING_PATIENCE),
+                    Some(process) if is_tick && !slot.role.peers.is_empty() => process.end_if_frozen(WATCHDOG_TICK),
+                    _ => {}
+                }
             }
         }
     }

@@ -1,5 +1,6 @@
 //! One role's process, from its start to its end.
 
+use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::pin::pin;
@@ -8,19 +9,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::{accounts, files};
 use crate::channel::{self, Caller, Inbox, Incoming};
 use crate::config::Settings;
+use crate::files;
 use crate::roles::drill::Drill;
 use crate::roles::protocol::{Ask, Confinement, Launch, Order, RoleId};
-use crate::roles::{Brief, Role, launch};
+use crate::roles::{Brief, Handout, Role, Starts, accounts, launch};
 
-/// They say which certificates the system trusts.
-const KEPT_VARIABLES: &[&str] = &["SSL_CERT_FILE", "SSL_CERT_DIR"];
+/// Which certificates the system trusts, and how much a panic prints.
+const KEPT_VARIABLES: &[&str] = &["SSL_CERT_FILE", "SSL_CERT_DIR", "RUST_BACKTRACE"];
 /// Left to itself, glibc gives a large message's memory back after each call, and faults it in again for the next.
 const ALLOCATOR_SETTINGS: [(&str, &str); 2] =
     [("MALLOC_MMAP_THRESHOLD_", "4194304"), ("MALLOC_TRIM_THRESHOLD_", "12582912")];
@@ -38,6 +41,8 @@ pub struct Process {
 pub struct Life {
     child: Child,
     asks: Inbox<Ask>,
+    /// To exit with success is no death.
+    ends_by_itself: bool,
 }
 
 /// Starts a role and waits until its sandbox is closed. `born` is told its pid as soon as it has one.
@@ -51,12 +56,16 @@ pub async fn start(
 ) -> anyhow::Result<(Arc<Process>, Life)> {
     let account = accounts::of_role(role, brief, settings)?;
     for folder in &brief.folders {
+        let mut made = files::make_folder(folder, account.as_ref());
+        if account.is_some() {
+            made = made.and_then(|()| files::open_the_way(&settings.places.state_dir, folder));
+        }
         // The role says what it cannot do without: on a full disk the ledger still has its spool.
-        if let Err(error) = files::make_folder(folder, account.as_ref()) {
+        if let Err(error) = made {
             tracing::warn!("cannot make {}: {error}", folder.display());
         }
     }
-    let handouts = files::open_handouts(&brief.handouts)?;
+    let handouts = open_handouts(&brief.handouts)?;
     let (ours, theirs) = UnixStream::pair()?;
     // Not our path on disk, which an upgrade may have given to another version.
     let child = Command::new("/proc/self/exe")
@@ -85,24 +94,42 @@ pub async fn start(
             bail!("it ended at once")
         };
         let confinement = outcome.map_err(|reason| anyhow!(reason))?;
-        Ok((Arc::new(Process { pid, orders, confinement, frozen: Notify::new() }), Life { child, asks }))
+        let life = Life { child, asks, ends_by_itself: role.starts == Starts::PerChannel };
+        Ok((Arc::new(Process { pid, orders, confinement, frozen: Notify::new() }), life))
     };
     timeout(START_PATIENCE, starting).await.context("it did not get ready in time")?
 }
 
-impl Process {
-    /// Has the process killed unless it answers in time, and says whether it had to.
-    pub async fn end_if_frozen(&self, patience: Duration) -> bool {
-        let frozen = timeout(patience, self.orders.call(&Order::Ping)).await.is_err();
-        if frozen {
-            self.frozen.notify_one();
+pub fn open_handouts(handouts: &[Handout]) -> anyhow::Result<Vec<OwnedFd>> {
+    let open = |handout: &Handout| match handout {
+        Handout::Read(path) => files::open_to_read(path).with_context(|| format!("cannot read {}", path.display())),
+        Handout::Append(path) => {
+            files::open_to_append(path).with_context(|| format!("cannot append to {}", path.display()))
         }
-        frozen
+        Handout::Listen(at) => Ok(TcpListener::bind(at).with_context(|| format!("cannot listen on {at}"))?.into()),
+    };
+    handouts.iter().map(open).collect()
+}
+
+impl Process {
+    /// Has the process killed unless it answers a ping in time.
+    pub fn end_if_frozen(self: Arc<Self>, patience: Duration) {
+        tokio::spawn(async move {
+            if timeout(patience, self.orders.call(&Order::Ping)).await.is_err() {
+                self.frozen.notify_one();
+            }
+        });
+    }
+
+    /// Whether a signal has stopped it since this was last asked.
+    pub fn was_stopped(&self) -> bool {
+        let news = waitid(Id::Pid(Pid::from_raw(self.pid.cast_signed())), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG);
+        matches!(news, Ok(WaitStatus::Stopped(..)))
     }
 }
 
 impl Life {
-    /// Passes on what the role asks until it has ended. Says how it died, unless it was `retire` that ended it.
+    /// Passes on what the role asks until it has ended. Says how it died, unless it ended as it should.
     pub async fn live(
         &mut self,
         process: &Process,
@@ -120,15 +147,19 @@ impl Life {
             loop {
                 tokio::select! {
                     biased;
-                    () = process.frozen.notified() => break "was frozen, and was killed".into(),
-                    () = &mut overdue => break String::new(),
+                    () = process.frozen.notified() => break Some("was frozen, and was killed".into()),
+                    () = &mut overdue => break None,
                     Some(incoming) = self.asks.next() => answer(incoming),
-                    status = self.child.wait() => break status.map_or_else(|it| it.to_string(), |it| format!("ended with {it}")),
+                    status = self.child.wait() => break match status {
+                        Ok(status) if status.success() && self.ends_by_itself => None,
+                        Ok(status) => Some(format!("ended with {status}")),
+                        Err(error) => Some(error.to_string()),
+                    },
                 }
             }
         };
         // A thread that sits on a dead mount can keep even a killed process from ending.
         let _ = timeout(Duration::from_secs(1), self.child.kill()).await;
-        (!retired).then_some(death)
+        death.filter(|_| !retired)
     }
 }

@@ -39,7 +39,7 @@ pub use ledger::Ledger;
 pub use pins::{Definition, Pin, PinChoice, PinVersion};
 pub use query::{Filter, Query};
 pub use record::{CallRecord, EventRecord, Record};
-pub use service::{Durability, Recorded, Request, Response, Service, Status};
+pub use service::{Client, Durability, Recorded, Request, Response, Service, Status};
 pub use tokens::{Token, agent_name, token_hash};
 pub use verifier::{Anchor, Finding, Report, Trust};
 pub use verify::{Depth, compare_mirror, verify_export, verify_folder};

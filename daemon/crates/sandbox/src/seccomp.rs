@@ -62,8 +62,11 @@ const NO_TRUNCATE: &[Call] = &[
 /// Refuses every call that is in none of `groups`.
 pub fn allow_only(groups: &[&[Call]]) -> Result<(), Error> {
     deny(&[OPAQUE], ENOSYS)?;
-    let allowed = groups.iter().copied().chain([OPAQUE]);
-    apply(rules(allowed)?, SeccompAction::Allow, refusal(EPERM))
+    let mut allowed = rules(groups.iter().copied().chain([OPAQUE]))?;
+    // For `abort`, which would otherwise end in a fault that hides its cause.
+    let to_itself = condition(&Is(0, std::process::id().cast_signed()))?;
+    allowed.insert(SYS_tgkill, vec![SeccompRule::new(vec![to_itself])?]);
+    apply(allowed, SeccompAction::Allow, refusal(EPERM))
 }
 
 /// Refuses the ways out of a jail with these `grants` that Landlock at `abi` leaves open.

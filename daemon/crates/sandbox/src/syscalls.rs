@@ -131,14 +131,14 @@ pub const LIST_FILES: &[Call] = &[
 /// With [`LIST_FILES`]: opens files, to read only.
 pub const READ_FILES: &[Call] = &[When(SYS_openat, &[Masked(2, OPEN_WRITES, O_RDONLY)]), Any(SYS_fadvise64)];
 
-/// With [`LIST_FILES`]: creates, changes, locks, syncs and removes files.
+/// With [`LIST_FILES`]: creates, changes, locks, syncs and removes files, but changes no mode, owner or time, which
+/// Landlock would not confine.
 pub const WRITE_FILES: &[Call] = &[
     Any(SYS_openat),
     Any(SYS_mkdirat),
     Any(SYS_unlinkat),
     Any(SYS_renameat2),
     Any(SYS_linkat),
-    Any(SYS_fchmod),
     Any(SYS_ftruncate),
     Any(SYS_fallocate),
     Any(SYS_fsync),

@@ -7,7 +7,7 @@ use nix::unistd::User;
 
 use super::Check;
 use crate::config::Settings;
-use crate::supervisor::accounts;
+use crate::roles::accounts;
 
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_WRITE: u32 = 0o002;

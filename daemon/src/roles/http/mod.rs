@@ -23,7 +23,6 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use hearthgate_sandbox::landlock::Grants;
-use hearthgate_sandbox::syscalls::Call;
 use serde::{Deserialize, Serialize};
 
 use super::link::Link;
@@ -32,8 +31,6 @@ use crate::config::http::HttpConfig;
 use crate::config::{ConfigError, Settings};
 use crate::gateway::http::protocol::{Answer, Ask, Listening};
 use names::Names;
-
-pub const SYSCALLS: &[Call] = &[];
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 const HEALTH_PATIENCE: Duration = Duration::from_secs(3);

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::Response;
+use jiff::Timestamp;
+
+use super::{Response, lookups};
 use crate::folder::Folder;
 use crate::query::PAGE_LIMIT;
 use crate::store::Store;
@@ -48,8 +50,9 @@ pub(super) async fn prune(
 ) -> Result<()> {
     let mut store = Store::write(&folder).await?;
     store.mirror = mirror;
-    let (cutoff, before) = (retention.ago(), store.head.seq);
+    let before = store.head.seq;
     let work = async {
+        let cutoff = lookups::proven_now(&mut store).await?.checked_sub(retention.0).unwrap_or(Timestamp::MIN);
         while store.prune_step(cutoff).await? && !closing.load(Ordering::Relaxed) {
             store.fold_wal().await?;
             // Leaves the write lock free for long enough that waiting writers get it.

@@ -1,6 +1,7 @@
 //! The ledger as the ledger role runs it: one writer that commits in groups, with slow work kept out of its way.
 
 mod chores;
+mod lookups;
 mod presence;
 mod protocol;
 mod recorder;
@@ -15,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use protocol::{Durability, Recorded, Request, Response, Status};
 
-use crate::LedgerConfig;
+use crate::{Entry, Event, LedgerConfig};
 
 type Reply = oneshot::Sender<Result<Response, String>>;
 
@@ -51,10 +52,38 @@ impl Service {
         async move { answer.await.unwrap_or_else(|_| Err("the ledger has stopped".into())) }
     }
 
+    pub fn client(&self) -> Client {
+        Client { service: self.clone(), will: Vec::new() }
+    }
+
     /// Writes what was submitted, records the stop, syncs and signs a checkpoint.
     pub async fn close(&self) {
         let (done, closed) = oneshot::channel();
         let _ = self.jobs.send(Job::Close(done));
         let _ = closed.await;
+    }
+}
+
+/// The service for one connection. Dropping it carries out its [will](Request::Will).
+pub struct Client {
+    service: Service,
+    will: Vec<Event>,
+}
+
+impl Client {
+    pub fn submit(&mut self, mut request: Request) -> impl Future<Output = Result<Response, String>> + Send + use<> {
+        if let Request::Will(events) = &mut request {
+            self.will = std::mem::take(events);
+        }
+        self.service.submit(request)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        for Event { kind, detail, .. } in self.will.drain(..) {
+            let entry = Entry::Event(Event::now(kind, detail));
+            drop(self.service.submit(Request::Append { entry, durability: Durability::Lazy, may_spool: true }));
+        }
     }
 }

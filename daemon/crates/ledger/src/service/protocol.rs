@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Checkpoint, Definition, Entry, HashAlgorithm, Pin, PinChoice, PublicKey, Query, Record, Report, Token};
+use crate::{
+    Checkpoint, Definition, Entry, Event, HashAlgorithm, Pin, PinChoice, PublicKey, Query, Record, Report, Token,
+};
 
 /// When an append is answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,10 @@ pub enum Durability {
 pub enum Request {
     /// Answered by `Appended`. `may_spool` is for host tools, which go on working when the disk does not.
     Append { entry: Entry, durability: Durability, may_spool: bool },
+    /// An entry that was sent to a ledger role that then died. It is appended, lazily, unless it got into the chain.
+    Restore(Entry),
+    /// What to record should this [`Client`](super::Client) go away, in place of its last will. It gets no answer.
+    Will(Vec<Event>),
     /// Answered by `Records`.
     Query(Query),
     /// Answered by `Verified`, against the state folder's checkpoint.

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::lookups;
 use super::presence::Presence;
 use super::spool::Spool;
 use super::syncer::{Syncer, Waiters};
 use super::{Durability, Recorded, Reply, Response, Status};
 use crate::folder::{Folder, PATIENCE};
 use crate::store::Store;
-use crate::{CallIds, Error, HashAlgorithm, Result, row};
+use crate::{CallIds, Entry, Error, HashAlgorithm, Result, row};
 
 /// How often calls that can do without the ledger try it again. Other calls always do.
 const RETRY: Duration = Duration::from_secs(1);
@@ -180,6 +181,12 @@ impl Recorder {
                 let _ = reply.send(answer);
             }
         }
+    }
+
+    /// Whether the entry is known to be in the chain. In doubt it is better there twice than not at all.
+    pub async fn has(&mut self, entry: &Entry) -> bool {
+        let Some(open) = &mut self.open else { return false };
+        lookups::has(&mut open.store, entry).await.unwrap_or(false)
     }
 
     /// Chains in what another instance had to spool while this one had no trouble.

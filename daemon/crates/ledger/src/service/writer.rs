@@ -110,8 +110,11 @@ impl Writer {
     }
 
     async fn handle(&mut self, request: Request, reply: Reply) {
-        let Request::Append { entry, durability, may_spool } = request else {
-            return Box::pin(self.answer(request, reply)).await;
+        let (entry, durability, may_spool) = match request {
+            Request::Append { entry, durability, may_spool } => (entry, durability, may_spool),
+            Request::Restore(entry) if Box::pin(self.recorder.has(&entry)).await => return,
+            Request::Restore(entry) => (entry, Durability::Lazy, true),
+            request => return Box::pin(self.answer(request, reply)).await,
         };
         let may_spool = may_spool || durability == Durability::Lazy;
         self.group.push(row::encode(&entry), Asker { durability, may_spool, reply: Some(reply) });
@@ -125,7 +128,7 @@ impl Writer {
         }
         let folder = self.recorder.folder.clone();
         let response = match request {
-            Request::Append { .. } => return,
+            Request::Append { .. } | Request::Restore(_) | Request::Will(_) => return,
             Request::Query(query) => return self.beside(reply, chores::query(folder, query)),
             Request::Verify => return self.beside(reply, chores::verify(folder)),
             Request::Checkpoint => return self.beside(reply, chores::checkpoint(folder)),

@@ -1,35 +1,22 @@
-//! Opening files for the roles. The supervisor may be root, and their paths may lead through other users' folders.
+//! Opening files and making folders as root, on paths that may lead through other users' folders.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::net::TcpListener;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use hearthgate_sandbox::privileges::Account;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat, readlinkat};
 use nix::sys::stat::Mode;
 use parking_lot::Mutex;
 
-use crate::roles::Handout;
-
 const MAX_LINKS: usize = 40;
 const OPEN_PATIENCE: Duration = Duration::from_secs(5);
-
-pub fn open_handouts(handouts: &[Handout]) -> anyhow::Result<Vec<OwnedFd>> {
-    let open = |handout: &Handout| match handout {
-        Handout::Read(path) => open_to_read(path).with_context(|| format!("cannot read {}", path.display())),
-        Handout::Append(path) => open_to_append(path).with_context(|| format!("cannot append to {}", path.display())),
-        Handout::Listen(at) => Ok(TcpListener::bind(at).with_context(|| format!("cannot listen on {at}"))?.into()),
-    };
-    handouts.iter().map(open).collect()
-}
 
 /// Opens off the main thread, one thread a path at most: on a dead mount that thread never returns.
 pub async fn open_on_request(path: PathBuf) -> io::Result<OwnedFd> {
@@ -44,7 +31,7 @@ pub async fn open_on_request(path: PathBuf) -> io::Result<OwnedFd> {
         .map_err(|_| io::Error::other("its file system does not answer"))?
 }
 
-fn open_to_read(path: &Path) -> io::Result<OwnedFd> {
+pub fn open_to_read(path: &Path) -> io::Result<OwnedFd> {
     let found = locate(path)?;
     let kind = found.metadata()?.file_type();
     if !kind.is_file() && !kind.is_dir() {
@@ -53,7 +40,7 @@ fn open_to_read(path: &Path) -> io::Result<OwnedFd> {
     Ok(File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(reopening(&found))?.into())
 }
 
-fn open_to_append(path: &Path) -> io::Result<OwnedFd> {
+pub fn open_to_append(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
     match (locate(path), path.parent().zip(path.file_name())) {
         (Ok(found), _) => Ok(nix::fcntl::open(&reopening(&found), flags, Mode::empty())?),
@@ -67,7 +54,7 @@ fn open_to_append(path: &Path) -> io::Result<OwnedFd> {
     }
 }
 
-/// Makes a private folder. With an `owner`, it and the files in it become theirs, and the way to it is opened.
+/// Makes a private folder. With an `owner`, it and the files in it become theirs.
 pub fn make_folder(path: &Path, owner: Option<&Account>) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     fs::DirBuilder::new().recursive(true).mode(if owner.is_some() { 0o711 } else { 0o700 }).create(parent)?;
@@ -89,13 +76,12 @@ pub fn make_folder(path: &Path, owner: Option<&Account>) -> io::Result<()> {
     if folder.metadata()?.uid() != owner.uid {
         give(&folder)?;
     }
-    open_the_way(path)
+    Ok(())
 }
 
-/// Lets others pass through our own folders above `path`, without letting them list any.
-fn open_the_way(path: &Path) -> io::Result<()> {
-    let inside = path.ancestors().skip(1).take_while(|folder| folder.ends_with("homes") || folder.ends_with("ziti"));
-    for folder in inside.flat_map(|folder| folder.ancestors().take(2)) {
+/// Lets others pass from `top` down to `path`, without letting them list any folder on the way.
+pub fn open_the_way(top: &Path, path: &Path) -> io::Result<()> {
+    for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(top)) {
         let folder = locate(folder)?;
         fs::set_permissions(reopening(&folder), fs::Permissions::from_mode(folder.metadata()?.mode() | 0o011))?;
     }

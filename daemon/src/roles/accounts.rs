@@ -9,8 +9,8 @@ use anyhow::{Context, bail};
 use hearthgate_sandbox::privileges::Account;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 
-use crate::config::Settings;
-use crate::roles::{Brief, ROLES, Role};
+use super::{Brief, ROLES, Role};
+use crate::config::{Mode, Settings};
 
 /// Uids that neither distributions nor systemd hand out, for upstreams that name no user.
 const UPSTREAM_UIDS: Range<u32> = 60706..61184;
@@ -33,7 +33,7 @@ pub fn of_upstream(settings: &Settings, name: &str) -> anyhow::Result<Option<Acc
     let Some(spec) = settings.upstreams.get(name) else { return Ok(None) };
     match &spec.config.user {
         Some(user) => named(settings, user).with_context(|| format!("upstreams.{name}.user")),
-        None if settings.places.system && spec.jail_home.is_some() && settings.mode != crate::config::Mode::Wrap => {
+        None if settings.places.system && spec.jail_home.is_some() && settings.mode != Mode::Wrap => {
             own_uid(settings, name).map(|uid| Some(Account { uid, gid: uid, groups: Vec::new() }))
         }
         None => Ok(None),
@@ -75,6 +75,6 @@ fn own_uid(settings: &Settings, name: &str) -> anyhow::Result<u32> {
     let first = usize::from_str_radix(&crate::text::short_hash(name.as_bytes())[..4], 16)?;
     let mut uids = UPSTREAM_UIDS.cycle().skip(first).take(UPSTREAM_UIDS.len());
     let uid = uids.find(|uid| !taken.contains(uid) && unnamed(*uid)).context("no uid is left for it")?;
-    let _ = super::files::make_folder(&home, Some(&Account { uid, gid: uid, groups: Vec::new() }));
+    let _ = crate::files::make_folder(&home, Some(&Account { uid, gid: uid, groups: Vec::new() }));
     Ok(uid)
 }
