@@ -187,6 +187,8 @@ def test_a_token_expires_by_the_clock_and_a_revoked_one_stays_so(gate, machine):
     gate.run("token", "revoke", "other", check=True)
     for step in STEPS:
         machine.set_clock(step)
+        # The answer for a token is believed for a moment.
+        time.sleep(0.1)
         wanted = [200, 200 if step < 2 * HOUR else 401, 401]
         tokens = (site.token, brief, revoked)
         assert [site.client(token=token).send("tools/list").status for token in tokens] == wanted, step
