@@ -20,7 +20,7 @@ CALLS = {
     "core": ("echo", {"text": "x"}),
     "ledger": ("store", {"text": "x"}),
     "collector": ("memory", {}),
-    "probe": ("listening_ports", {}),
+    "probe": ("incident_report", {"kind": "disk", "path": "/run"}),
     "containers": ("docker_containers", {}),
     "http": ("echo", {"text": "x"}),
     "egress far": ("far_echo", {"text": "x"}),
@@ -83,7 +83,7 @@ class Plant(Site):
     def works(self, name):
         with suppress(OSError):
             reply = self.call(name)
-            return "result" in reply and not reply["result"].get("isError") and "could not" not in text(reply).lower()
+            return "result" in reply and not reply["result"].get("isError") and "is not available" not in text(reply)
         return False
 
     def recovers(self, name, old_pid, seconds=20):

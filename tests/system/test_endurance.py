@@ -17,11 +17,17 @@ STAGES = 4
 GROWTH_KB = 12_000
 
 
-def footprint(daemon):
-    """Processes, descriptors, and private memory in kB."""
-    pids = [daemon.pid, *descendants(daemon.pid)]
-    memory = sum(int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) for pid in pids)
-    return len(pids), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids), memory
+def footprint(site):
+    """Sessions, processes, descriptors, and private memory in kB, at rest."""
+
+    def look():
+        time.sleep(0.1)
+        pids = [site.daemon.pid, *descendants(site.daemon.pid)]
+        memory = sum(int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) for pid in pids)
+        return site.sessions(), len(pids), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids), memory
+
+    # The least of a few, since a checkpoint opens files for a moment.
+    return tuple(map(min, zip(*(look() for _ in range(5)), strict=True)))
 
 
 @needs_root
@@ -40,15 +46,14 @@ def test_memory_descriptors_and_processes_stay_flat(gate):
                 os.kill(next(descendants(roles(site.daemon.pid)["warden echo"])), signal.SIGKILL)
                 kills += 1
         until(lambda: not client.call("echo", text="x")["result"]["isError"])
-        # The HTTP role keeps a token's idle session for a while.
-        until(lambda: site.sessions() <= 2)
-        # The least of a few, since a checkpoint opens files for a moment.
-        footprints.append(
-            tuple(map(min, zip(*(time.sleep(0.1) or footprint(site.daemon) for _ in range(5)), strict=True)))
-        )
+        footprints.append(footprint(site))
     crowd.audit()
     tally = crowd.tally()
     print(f"{dict(tally)}, clients {dict(crowd.visits)}, {kills} kills and reloads, footprints {footprints}")
     assert set(tally) <= {OK, FAILED} and tally[FAILED] <= kills * CLIENTS * 2 and not crowd.unrecorded
-    processes, descriptors, memory = zip(*footprints, strict=True)
-    assert len(set(processes)) == 1 and descriptors[-1] <= descriptors[0] + 2 and memory[-1] < memory[0] + GROWTH_KB
+    sessions, processes, descriptors, memory = zip(*footprints, strict=True)
+    # The HTTP role keeps a session, of four descriptors, for each modern client that it has had at once.
+    assert (
+        max(sessions) <= 1 + CLIENTS // 4 and descriptors[-1] <= descriptors[0] + 4 * (sessions[-1] - sessions[0]) + 2
+    )
+    assert len(set(processes)) == 1 and memory[-1] < memory[0] + GROWTH_KB

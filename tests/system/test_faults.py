@@ -58,7 +58,7 @@ def test_a_process_killed_or_stopped_in_mid_call_is_replaced(gate, plant, victim
 
 def test_wedged_roles_are_found_by_those_who_wait_on_them(gate, machine, plant):
     running = plant()
-    for group in (["ledger"], ["collector", "probe", "containers", "ziti default", "warden echo"]):
+    for group in (["ledger", "probe"], ["collector", "containers", "ziti default", "warden echo"]):
         pids = {name: running.pid(name) for name in group}
         for pid in pids.values():
             machine.wedge(pid)
