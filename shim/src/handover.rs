@@ -7,13 +7,14 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{MsgFlags, recv};
 
 use crate::Narrowing;
 use crate::notes::{Notes, Page};
@@ -88,7 +89,13 @@ fn fail_unanswered(notes: &Notes, mut output: &File) -> io::Result<()> {
     }
     notes.write(Page::MidLine, "");
     notes.write(Page::Unanswered, "");
-    output.write_all(replies.as_bytes())
+    let mut rest = replies.as_bytes();
+    while !rest.is_empty() {
+        // Before Linux 6.4 the daemon must make a pipe non-blocking, and it may have left it full.
+        poll(&mut [PollFd::new(output.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE)?;
+        rest = &rest[output.write(rest)?..];
+    }
+    Ok(())
 }
 
 /// Stdin and stdout as pipes or sockets. A terminal or a file is put behind a pipe and a copying thread.
@@ -118,7 +125,10 @@ impl Stdio {
 
     fn client_has_left(&self) -> bool {
         let mut watched = [PollFd::new(self.input.as_fd(), PollFlags::POLLIN)];
-        poll(&mut watched, PollTimeout::ZERO).is_ok() && watched[0].revents() == Some(PollFlags::POLLHUP)
+        let pipe_has_ended =
+            poll(&mut watched, PollTimeout::ZERO).is_ok() && watched[0].revents() == Some(PollFlags::POLLHUP);
+        // Node gives its children sockets, whose end counts as something to read.
+        pipe_has_ended || recv(self.input.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) == Ok(0)
     }
 
     fn copy_through(self, daemon: UnixStream) -> io::Result<()> {
