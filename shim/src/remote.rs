@@ -1,12 +1,12 @@
 //! The way to a daemon on another machine. It builds for macOS and Windows too.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use hearthgate_remote::{Access, Authorities, Destination, Endpoint, Options, Outage, Settings, Token};
+use hearthgate_remote::{Access, Certificates, Destination, Endpoint, Options, Outage, PIECE_BYTES, Settings, Token};
 use tokio::sync::mpsc;
 
 use crate::{Failure, RemoteOptions};
@@ -23,8 +23,8 @@ pub fn serve(url: &str, options: &RemoteOptions) -> Result<(), Failure> {
     let endpoint = open(url, options).map_err(Failure::Usage)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Failure::Daemon(error.to_string()))?;
-    let ((chunks, input), (output, lines)) = (mpsc::channel(4), mpsc::channel(4));
-    thread::spawn(move || read_stdin(&chunks));
+    let ((pieces, input), (output, lines)) = (mpsc::channel(4), mpsc::channel(4));
+    thread::spawn(move || read_stdin(&pieces));
     let printer = thread::spawn(move || print(lines));
     let outcome = runtime.block_on(async {
         let subject = "the daemon".to_owned();
@@ -61,7 +61,7 @@ fn open(url: &str, options: &RemoteOptions) -> Result<Endpoint, String> {
         by_flags: true,
     };
     let destination = Destination::new(settings).map_err(|bad| bad.to_string())?.or_path("/mcp");
-    let authorities = options.ca_file.as_ref().map(|path| read("--ca-file", path, Authorities::read)).transpose()?;
+    let authorities = options.ca_file.as_ref().map(|path| read("--ca-file", path, Certificates::read)).transpose()?;
     Endpoint::new(destination, Access { token, authorities, use_proxy: options.use_proxy })
 }
 
@@ -73,10 +73,10 @@ fn read<T>(flag: &str, path: &Path, parse: fn(File) -> Result<T, String>) -> Res
     file.and_then(parse).map_err(|problem| format!("{flag}: {problem}"))
 }
 
-fn read_stdin(chunks: &mpsc::Sender<Vec<u8>>) {
-    let (mut stdin, mut buffer) = (io::stdin().lock(), vec![0; READ_BYTES]);
-    while let Ok(count @ 1..) = stdin.read(&mut buffer)
-        && chunks.blocking_send(buffer[..count].to_vec()).is_ok()
+fn read_stdin(pieces: &mpsc::Sender<Vec<u8>>) {
+    let (mut stdin, mut piece) = (BufReader::with_capacity(READ_BYTES, io::stdin().lock()), Vec::new());
+    while let Ok(1..) = stdin.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut piece)
+        && pieces.blocking_send(std::mem::take(&mut piece)).is_ok()
     {}
 }
 

@@ -159,7 +159,7 @@ def test_a_token_is_never_printed_and_lands_only_in_private_files(home: Home) ->
 def test_a_pinned_certificate_takes_the_shim(home: Home) -> None:
     (home.folder / "token").write_text(TOKEN)
     home.run("install", "cursor", "--url", URL, "--fingerprint", ":".join(["AB"] * 32), "--token-file", "token")
-    flags = ["--token-file", str(home.folder / "token"), "--fingerprint", "ab" * 32]
+    flags = ["--token-file", str(home.folder / "token"), "--fingerprint", "sha256:" + "ab" * 32]
     assert home.words("cursor") == [SHIM, "--url", URL, *flags]
     assert "[agents.NAME]" in home.run("install", "cursor", "--url", URL, "--read-only", code=2)
     assert TOKEN not in home.run("install", "cursor", "--url", URL, "--token-file", TOKEN, code=2)

@@ -143,6 +143,45 @@ def test_connections_are_reused_and_replies_have_a_limit(gate, flags):
     assert text(client.call("echo", text="next")) == "next"
 
 
+def test_requests_past_128_wait_and_past_4096_are_refused(gate):
+    server = Fixture(gate)
+    client = shim(gate, server)
+    assert text(client.call("echo", text="first")) == "first"
+    requests = [client.start("hang") for _ in range(4097)]
+    assert "limit of 4,096 requests" in text(client.reply(requests[-1]))
+    until(lambda: len(server.calls("hang")) >= 128)
+    client.write({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": requests[0]}})
+    until(lambda: server.seen(left=requests[0]) and len(server.calls("hang")) >= 129)
+    assert len(server.calls("hang")) == 129 and client.inbox == []
+
+
+def test_requests_past_64_mib_are_refused_and_one_of_16_mib_is_sent(gate):
+    server = Fixture(gate)
+    client = shim(gate, server)
+    assert text(client.call("echo", text="first")) == "first"
+    for number in range(4):
+        call = {"jsonrpc": "2.0", "id": f"big{number}", "method": "tools/call", "params": {"name": "hang", "pad": ""}}
+        call["params"]["pad"] = "x" * (LIMIT - len(json.dumps(call)))
+        client.write(json.dumps(call).encode() + b"\r")
+    assert "64 MiB waiting" in text(client.call("echo"))
+    until(lambda: len(server.calls("hang")) == 4)
+
+
+def test_streams_that_only_keep_alive_hold_up_no_large_reply(gate):
+    server = Fixture(gate)
+    client = shim(gate, server)
+    for _ in range(4):
+        client.start("keep_alive", size=2 << 20)
+    until(lambda: len(server.seen(idle=True)) == 4)
+    assert len(json.dumps(client.call("big", size=4 << 20))) == 4 << 20
+
+
+def test_a_connection_that_is_not_made_in_8_s_is_unreachable():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        done = run_shim("--url", f"https://127.0.0.1:{silent.getsockname()[1]}")
+    assert done.returncode == 1 and "unreachable" in done.stderr and "no connection in 8s" in done.stderr
+
+
 def test_bad_lines_get_an_error_and_the_session_goes_on(gate):
     server = Fixture(gate)
     client = shim(gate, server)

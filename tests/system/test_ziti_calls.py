@@ -94,6 +94,24 @@ def test_an_unreachable_controller_and_a_garbled_answer_are_named(owner, control
         owner.agent().listServices()
 
 
+def test_an_audit_says_what_it_could_not_read(controller, agent):
+    for total, is_read in [(100_000, True), (100_001, False)]:
+        rows = {"data": [], "meta": {"pagination": {"offset": 0, "totalCount": total}}}
+        controller.fail("GET", "/configs", Reply(200, rows))
+        assert ("the limit is 100000" not in str(agent.ziti_audit())) == is_read
+    controller.fail("GET", "/version", Reply(200, b"<html>a proxy's page</html>"))
+    assert agent.ziti_audit()["couldNotCheck"]["checks"] == ["outdated-controller"]
+
+
+def test_an_answer_has_a_limit(controller, agent):
+    answer = b'{"data": {"version": "v1"}}'
+    controller.fail("GET", "/version", Reply(200, answer.ljust(32 << 20)))
+    assert agent.getVersion()["version"] == "v1"
+    controller.fail("GET", "/version", Reply(200, answer.ljust((32 << 20) + 1)))
+    with refused("limit of 32 MiB"):
+        agent.getVersion()
+
+
 def test_an_id_stays_one_step_of_the_path(controller, agent):
     controller.requests.clear()
     for row_id in ("..", "../identities/x", "a?b#c", "%2e%2e"):

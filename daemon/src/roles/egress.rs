@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hearthgate_remote::{Access, Authorities, BadSetting, Destination, Endpoint, Fault, Options, Outage, Token};
+use hearthgate_remote::{
+    Access, BadSetting, Certificates, Destination, Endpoint, Fault, Options, Outage, PIECE_BYTES, Token,
+};
 use hearthgate_sandbox::landlock::{Grants, Ports};
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{Semaphore, mpsc};
 
@@ -109,7 +111,7 @@ impl Task {
                 stamps.as_ref()?;
                 let mut files = handouts.into_iter().map(File::from);
                 let token = read(config.token_file.as_deref(), &mut files, Token::read)?;
-                let authorities = read(config.ca_file.as_deref(), &mut files, Authorities::read)?;
+                let authorities = read(config.ca_file.as_deref(), &mut files, Certificates::read)?;
                 (destination(config).map_err(|bad| bad.to_string())?, Access { token, authorities, use_proxy: false })
             }
         };
@@ -178,12 +180,12 @@ impl Egress {
 }
 
 async fn carry(endpoint: Arc<Endpoint>, options: Options, socket: UnixStream) -> Result<(), Fault> {
-    let (mut reader, mut writer) = socket.into_split();
-    let ((chunks, input), (output, mut lines)) = (mpsc::channel(1), mpsc::channel::<Vec<u8>>(1));
+    let (reader, mut writer) = socket.into_split();
+    let ((pieces, input), (output, mut lines)) = (mpsc::channel(1), mpsc::channel::<Vec<u8>>(1));
     let reading = tokio::spawn(async move {
-        let mut buffer = vec![0; READ_BYTES];
-        while let Ok(count @ 1..) = reader.read(&mut buffer).await
-            && chunks.send(buffer[..count].to_vec()).await.is_ok()
+        let (mut reader, mut piece) = (BufReader::with_capacity(READ_BYTES, reader), Vec::new());
+        while let Ok(1..) = (&mut reader).take(PIECE_BYTES).read_until(b'\n', &mut piece).await
+            && pieces.send(std::mem::take(&mut piece)).await.is_ok()
         {}
     });
     let writing = async move {

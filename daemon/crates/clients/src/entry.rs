@@ -2,12 +2,14 @@
 
 use serde_json::{Map, Value};
 
-use crate::TOKEN_VARIABLE;
 use crate::table::{Client, FromEnv};
+use crate::{DEFAULT_NAME, TOKEN_VARIABLE};
 
 pub(crate) type Object = Map<String, Value>;
 
 pub(crate) const URL_KEYS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
+/// Programs that have some other process run the server, out of any jail's reach.
+pub(crate) const DELEGATES: [&str; 7] = ["docker", "podman", "ssh", "sudo", "flatpak", "flatpak-spawn", "kubectl"];
 /// Clients refuse an entry that mixes the settings of a program with those of an address.
 const PROGRAM_KEYS: [&str; 8] =
     ["command", "args", "env", "environment", "env_vars", "envFile", "cwd", "working_directory"];
@@ -116,9 +118,22 @@ pub(crate) fn file_name(word: &str) -> &str {
 pub(crate) fn runs_hearthgate(entry: &Object, client: &Client) -> bool {
     let words = words_of(entry, client).unwrap_or_default();
     let words: Vec<_> = words.iter().map(|word| file_name(text(word))).collect();
-    words.contains(&"hearthgate-shim")
-        || words.first() == Some(&"hearthgate")
-        || words.windows(2).any(|pair| matches!(pair, ["hearthgate", "run" | "wrap"]))
+    match words[..] {
+        ["hearthgate" | "hearthgate-shim", ..] => true,
+        // Among another program's arguments, our name may be a folder's.
+        [program, ..] if DELEGATES.contains(&program) || program == "wsl" || program == "env" => {
+            words.contains(&"hearthgate-shim")
+                || words.windows(2).any(|it| matches!(it, ["hearthgate", "run" | "wrap"]))
+        }
+        _ => false,
+    }
+}
+
+/// Whether the entry leads to Hearthgate's own tools. One that wraps a server is that server's.
+pub(crate) fn is_own(name: &str, entry: &Object, client: &Client) -> bool {
+    let wraps = words_of(entry, client).is_some_and(|words| words.get(1).is_some_and(|word| word == "wrap"));
+    let named_so = name == DEFAULT_NAME || name.starts_with(DEFAULT_NAME) && url_of(entry).is_some();
+    !wraps && (named_so || runs_hearthgate(entry, client))
 }
 
 /// Whether a client may replace part of `word` before it starts the server.

@@ -1,7 +1,7 @@
 //! Adding and removing Hearthgate's own entry.
 
-use crate::entry::{Object, runs_hearthgate, url_of, words_of};
-use crate::{Client, DEFAULT_NAME, Document, Entry, Error, Plan, Verdict, import};
+use crate::entry::{Object, is_own, url_of};
+use crate::{DEFAULT_NAME, Document, Entry, Error, Plan, Verdict, import};
 
 pub fn add(document: &Document, name: &str, entry: &Entry) -> Result<Plan, Error> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') {
@@ -54,11 +54,4 @@ pub fn remove(document: &Document, name: Option<&str>) -> Result<Plan, Error> {
         }
     }
     Ok(plan)
-}
-
-/// Whether the entry leads to Hearthgate's own tools. One that wraps a server is that server's.
-pub(crate) fn is_own(name: &str, entry: &Object, client: &Client) -> bool {
-    let wraps = words_of(entry, client).is_some_and(|words| words.get(1).is_some_and(|word| word == "wrap"));
-    let named_so = name == DEFAULT_NAME || name.starts_with(DEFAULT_NAME) && url_of(entry).is_some();
-    !wraps && (named_so || runs_hearthgate(entry, client))
 }

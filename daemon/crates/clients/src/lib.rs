@@ -15,10 +15,10 @@ mod plan;
 pub mod remote;
 mod table;
 
-pub use document::Document;
+pub use document::{Change, Document};
 pub use entry::Entry;
 pub use file::{ConfigFile, write_secret};
-pub use plan::{Change, Outcome, Plan, Verdict};
+pub use plan::{Outcome, Plan, Verdict};
 pub use table::{CLIENTS, Client, Syntax};
 
 /// The name of Hearthgate's entry, unless the owner picks another.

@@ -2,17 +2,8 @@
 
 use serde::Serialize;
 
-use crate::document::Server;
+use crate::document::{Change, Server};
 use crate::entry::Object;
-
-/// One entry, before and after.
-#[derive(Clone, PartialEq)]
-pub struct Change {
-    /// The keys that lead to the entry, its name last.
-    pub path: Vec<String>,
-    pub old: Option<Object>,
-    pub new: Option<Object>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,6 +1,7 @@
 //! Choosing how a client reaches a daemon on another host.
 
-use url::{Host, Url};
+use hearthgate_https::is_loopback;
+use url::Url;
 
 use crate::table::FromEnv;
 use crate::{Client, Error};
@@ -18,15 +19,9 @@ pub fn address(typed: &str, plain_http: bool) -> Result<String, Error> {
 pub(crate) fn checked(text: &str, plain_http: bool) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("the address must look like https://nas.lan:8790/mcp")?;
-    let on_loopback = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    };
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
         Err("the address has a user or a query, which may be a secret and would show in the list of processes")
-    } else if url.scheme() == "http" && !on_loopback && !plain_http {
+    } else if url.scheme() == "http" && !is_loopback(&url) && !plain_http {
         Err("plain HTTP beyond loopback shows the token to the network; use https")
     } else {
         Ok(url)
@@ -52,13 +47,4 @@ pub(crate) fn without_scheme(header: &str) -> Option<&str> {
 /// Whether the client's own HTTP entry can carry the token: written out in a private file, or else by reference.
 pub fn is_native(client: &Client, has_token: bool, file_is_private: bool) -> bool {
     client.http.is_some_and(|http| if has_token { file_is_private } else { http.from_env != FromEnv::Cannot })
-}
-
-/// A certificate's SHA-256 as tools print it, in plain hex.
-pub fn fingerprint(typed: &str) -> Result<String, Error> {
-    let typed = typed.to_lowercase();
-    let digits =
-        typed.rsplit('=').next().unwrap_or_default().trim().trim_start_matches("sha256").replace([':', ' '], "");
-    let is_hash = digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hash.then_some(digits).ok_or_else(|| Error::Usage("--fingerprint: a SHA-256 is 64 hex digits".into()))
 }

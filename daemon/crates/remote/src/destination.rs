@@ -1,13 +1,13 @@
 //! A server's URL, checked together with the settings that go with it.
 
 use std::fmt;
+use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hearthgate_https::{Fingerprint, is_loopback};
 use hyper::Uri;
 use hyper::header::HeaderValue;
-use url::{Host, Url};
-
-use crate::Fingerprint;
+use url::Url;
 
 /// As the owner wrote them.
 #[derive(Clone, Copy, Default)]
@@ -52,7 +52,8 @@ impl Destination {
         if has_user(&url) {
             return Err(bad("url", format!("it must hold no user name or password; use {}", name("token_file"))));
         }
-        let fingerprint = settings.fingerprint.map(str::parse).transpose().map_err(|it| bad("fingerprint", it))?;
+        let fingerprint = settings.fingerprint.map(Fingerprint::from_str).transpose();
+        let fingerprint = fingerprint.map_err(|problem| bad("fingerprint", problem.into()))?;
         let plain = url.scheme() == "http";
         let trust = [("fingerprint", fingerprint.is_some()), ("ca_file", settings.has_ca)];
         if let Some((key, _)) = trust.iter().find(|(_, set)| *set && plain) {
@@ -143,15 +144,6 @@ fn parse(text: &str) -> Result<Url, String> {
 
 fn has_user(url: &Url) -> bool {
     !url.username().is_empty() || url.password().is_some()
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
-        None => false,
-    }
 }
 
 #[cfg(test)]

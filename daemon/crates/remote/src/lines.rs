@@ -1,7 +1,10 @@
-//! Cutting a stream of bytes into lines of bounded size.
+//! The client's lines, each of bounded size.
 
 use tokio::sync::mpsc;
 
+/// A reader sends what it has read at each line's end, or when that has reached this size. So a line that is within the
+/// limit comes in one piece, and is never copied.
+pub const PIECE_BYTES: u64 = crate::MAX_MESSAGE_BYTES as u64 + "\r\n".len() as u64;
 /// What is kept of each end of a line that is too long: enough to find its id.
 const END_BYTES: usize = 4 << 10;
 
@@ -15,35 +18,33 @@ pub enum Line {
 pub struct Lines {
     input: mpsc::Receiver<Vec<u8>>,
     limit: usize,
-    chunk: Vec<u8>,
-    taken: usize,
     line: Vec<u8>,
     too_long: bool,
 }
 
 impl Lines {
     pub fn new(input: mpsc::Receiver<Vec<u8>>, limit: usize) -> Self {
-        Self { input, limit, chunk: Vec::new(), taken: 0, line: Vec::new(), too_long: false }
+        Self { input, limit, line: Vec::new(), too_long: false }
     }
 
     /// The next line that is not blank. Cancelling this loses nothing.
     pub async fn next(&mut self) -> Option<Line> {
-        loop {
-            let rest = &self.chunk[self.taken..];
-            let end = memchr::memchr(b'\n', rest);
-            self.line.extend_from_slice(&rest[..end.unwrap_or(rest.len())]);
-            self.taken += end.map_or(rest.len(), |end| end + 1);
+        while let Some(mut piece) = self.input.recv().await {
+            let is_ended = piece.pop_if(|last| *last == b'\n').is_some();
+            if self.line.is_empty() {
+                self.line = piece;
+            } else {
+                self.line.append(&mut piece);
+            }
             self.too_long |= self.line.strip_suffix(b"\r").unwrap_or(&self.line).len() > self.limit;
             if self.too_long && self.line.len() > 2 * END_BYTES {
                 self.line.drain(END_BYTES..self.line.len() - END_BYTES);
             }
-            if end.is_none() {
-                let Some(chunk) = self.input.recv().await else { return self.finish() };
-                (self.chunk, self.taken) = (chunk, 0);
-            } else if let Some(line) = self.finish() {
+            if is_ended && let Some(line) = self.finish() {
                 return Some(line);
             }
         }
+        self.finish()
     }
 
     fn finish(&mut self) -> Option<Line> {
@@ -68,7 +69,8 @@ mod tests {
         #[test]
         fn lines_are_the_same_however_the_bytes_arrive(text in "[ab é\n]{0,60}", step in 1..20usize) {
             let (sender, input) = mpsc::channel(200);
-            text.as_bytes().chunks(step).for_each(|chunk| sender.try_send(chunk.into()).unwrap());
+            let pieces = text.split_inclusive('\n').flat_map(|line| line.as_bytes().chunks(step));
+            pieces.for_each(|piece| sender.try_send(piece.into()).unwrap());
             drop(sender);
             let mut lines = Lines::new(input, 6);
             let found: Vec<_> = std::iter::from_fn(|| lines.next().now_or_never().unwrap()).collect();

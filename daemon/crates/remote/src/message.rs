@@ -86,6 +86,16 @@ pub struct Outgoing {
     pub cancels: Option<Id>,
 }
 
+/// Read with its `params` in one pass, since they may be megabytes.
+#[derive(Deserialize)]
+struct UsualRequest<'a> {
+    #[serde(borrow)]
+    id: &'a RawValue,
+    method: String,
+    #[serde(borrow)]
+    params: Members<'a>,
+}
+
 /// A line that cannot be sent.
 pub struct Unsendable {
     /// The error to send in its place.
@@ -118,11 +128,19 @@ impl Outgoing {
         let unreadable = |error: &dyn fmt::Display| (PARSE_ERROR, format!("cannot read the JSON: {error}"));
         let invalid = |problem: &str| (INVALID_REQUEST, problem.to_owned());
         let json = std::str::from_utf8(&body).map_err(|error| unreadable(&error))?;
+        let mut outgoing = Self { body: body.clone(), ..Self::default() };
+        if !outgoing.is_batch()
+            && let Ok(UsualRequest { id, method, params }) = serde_json::from_str(json)
+            && let Some(id) = Id::of(id.get())
+        {
+            outgoing.ids.push(id);
+            outgoing.describe(method, &params);
+            return Ok(outgoing);
+        }
         let messages = split(json).map_err(|error| match serde_json::from_str::<IgnoredAny>(json) {
             Ok(_) => invalid("a message must be an object"),
             Err(_) => unreadable(&error),
         })?;
-        let mut outgoing = Self { body: body.clone(), ..Self::default() };
         for message in &messages {
             match (message.get::<String>("method"), message.0.get("id")) {
                 (Some(_), Some(id)) => {
@@ -138,15 +156,16 @@ impl Outgoing {
             batch if !(1..=MAX_BATCH).contains(&batch.len()) => {
                 return Err(invalid(&format!("a batch must hold 1 to {MAX_BATCH} messages")));
             }
-            [message] if !outgoing.is_batch() => outgoing.describe(message),
+            [message] if !outgoing.is_batch() => {
+                outgoing.describe(message.get("method").unwrap_or_default(), &message.object("params"))
+            }
             _ => {}
         }
         Ok(outgoing)
     }
 
-    fn describe(&mut self, message: &Members) {
-        let params = message.object("params");
-        self.method = message.get("method").unwrap_or_default();
+    fn describe(&mut self, method: String, params: &Members) {
+        self.method = method;
         self.version = params.object("_meta").get(VERSION_KEY);
         self.cancels = params.raw("requestId").filter(|_| self.method == CANCELLED).and_then(Id::of);
         self.name = match self.method.as_str() {
@@ -270,6 +289,7 @@ mod tests {
             (r#"{"id":3,"result":{"a":"#, "3", PARSE_ERROR, true),
             (r#"{"id":4}"#, "4", INVALID_REQUEST, false),
             (r#"{"id":null,"method":"x"}"#, "null", INVALID_REQUEST, false),
+            (r#"[4,"x",{}]"#, "null", INVALID_REQUEST, false),
             ("[]", "null", INVALID_REQUEST, false),
             ("12", "null", INVALID_REQUEST, false),
         ];
@@ -284,6 +304,13 @@ mod tests {
         let message = Outgoing::read(Line::Whole(format!("\u{feff}{json}\r").into())).ok().unwrap();
         assert_eq!((message.text(), message.name.as_deref()), (json, Some("y")));
         assert_eq!(message.ids, [Id(r#""a""#.into())]);
+    }
+
+    #[test]
+    fn a_batch_has_a_limit() {
+        let batch = |count| Outgoing::new(format!("[{}]", vec![r#"{"id":1,"method":"ping"}"#; count].join(",")).into());
+        assert_eq!(batch(1024).unwrap().ids.len(), 1024);
+        assert!(batch(1025).err().unwrap().1.contains("1 to 1024"));
     }
 
     proptest! {

@@ -19,7 +19,7 @@ pub struct Token {
 
 impl Token {
     pub fn read(file: impl Read) -> Result<Self, String> {
-        let text = crate::read_text(file)?;
+        let text = hearthgate_https::read_text(file)?;
         let secret = match text.split_whitespace().collect::<Vec<_>>()[..] {
             [] => return Err("it is empty".into()),
             [secret] => secret,
@@ -43,7 +43,10 @@ impl Token {
     /// JSON without the token, however its strings are escaped. JSON that does not hold it stays as it is.
     pub(crate) fn scrub_json(&self, json: String) -> String {
         let holds = |text: &str, part: &str| memmem::find(text.as_bytes(), part.as_bytes()).is_some();
-        let plain = (holds(&json, "\\u00") || holds(&json, "\\/")).then(|| without_needless_escapes(&json));
+        let is_in_token = |at| escaped_byte(&json[at + 1..]).is_some_and(|byte| self.sought.as_bytes().contains(&byte));
+        let may_hide = memmem::find_iter(json.as_bytes(), "\\u00").any(is_in_token)
+            || holds(&self.sought, "/") && holds(&json, "\\/");
+        let plain = may_hide.then(|| without_needless_escapes(&json));
         let plain = plain.as_deref().unwrap_or(&json);
         if holds(plain, &self.sought) { plain.replace(&self.sought, MARK) } else { json }
     }
@@ -57,13 +60,17 @@ fn is_token_byte(byte: u8) -> bool {
     byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\')
 }
 
+/// From what follows a backslash.
+fn escaped_byte(escape: &str) -> Option<u8> {
+    u8::from_str_radix(escape.strip_prefix("u00")?.get(..2)?, 16).ok()
+}
+
 /// Some encoders escape `/`, `+` and `=`, which tokens are full of.
 fn without_needless_escapes(json: &str) -> String {
     let (mut plain, mut rest) = (String::with_capacity(json.len()), json);
     while let Some((before, escape)) = rest.split_once('\\') {
         plain += before;
-        let coded = escape.strip_prefix("u00").and_then(|hex| u8::from_str_radix(hex.get(..2)?, 16).ok());
-        let (text, length) = match (coded, escape.as_bytes().first()) {
+        let (text, length) = match (escaped_byte(escape), escape.as_bytes().first()) {
             (Some(byte), _) if is_token_byte(byte) || byte == b' ' => (char::from(byte), 5),
             (_, Some(b'/')) => ('/', 1),
             (_, Some(b'\\')) => {

@@ -1,11 +1,10 @@
-//! Addresses and fingerprints, as people write them.
+//! Addresses, as people write them.
 
 use std::fmt;
 use std::str::FromStr;
 
-use reqwest::Url;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use url::Url;
 
 /// An HTTPS host and port.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,51 +48,16 @@ impl fmt::Display for Address {
     }
 }
 
-/// The SHA-256 of a certificate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Fingerprint([u8; 32]);
+impl TryFrom<String> for Address {
+    type Error = String;
 
-impl Fingerprint {
-    pub fn of(der: &[u8]) -> Self {
-        Self(Sha256::digest(der).into())
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
     }
 }
 
-impl FromStr for Fingerprint {
-    type Err = String;
-
-    /// Takes bare hex, `sha256:…` and the line that `openssl x509 -fingerprint -sha256` prints.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.rsplit('=').next().unwrap_or(text).trim().to_lowercase();
-        let digits = text.trim_start_matches("sha256").replace([':', ' '], "");
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(digits, &mut bytes).map_err(|_| "a fingerprint must be a SHA-256: 64 hex digits")?;
-        Ok(Self(bytes))
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.to_string()
     }
 }
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.map(|byte| format!("{byte:02X}")).join(":"))
-    }
-}
-
-macro_rules! stored_as_text {
-    ($($name:ident),*) => {$(
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-
-        impl From<$name> for String {
-            fn from(value: $name) -> Self {
-                value.to_string()
-            }
-        }
-    )*};
-}
-stored_as_text!(Address, Fingerprint);

@@ -1,16 +1,17 @@
 //! Fetching a controller's CA by EST. The fetch is unverified, so only a certificate whose fingerprint the owner
 //! confirmed is ever trusted, never the rest of the bundle that came with it.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use reqwest::Method;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hearthgate_https::{Certificates, Fingerprint, Trust};
+use hyper::Method;
 use yasna::{ASN1Result, BERReader, Tag};
 
-use crate::address::{Address, Fingerprint};
+use crate::address::Address;
+use crate::files::{file_failure, read_text};
 use crate::protocol::{Cause, Failure};
-use crate::transport::{CONTROLLER, Transport, Trust};
+use crate::transport::{CONTROLLER, Request, Transport, trust};
 
 const MAX_CERTIFICATES: usize = 64;
 
@@ -27,7 +28,7 @@ pub async fn propose_ca(controller: &Address) -> Result<OfferedCa, Failure> {
     offered.sort_by_key(|ca| !ca.is_root);
     let mut refusal = Cause::WrongCa.because("the controller offers no CA");
     for ca in offered {
-        match get_bundle(controller, Trust::Ca(Some(&ca.pem))).await {
+        match get_bundle(controller, trust(Some(&ca.pem))?).await {
             Ok(_) => return Ok(ca),
             Err(failure) => refusal = failure,
         }
@@ -42,6 +43,7 @@ pub async fn propose_ca(controller: &Address) -> Result<OfferedCa, Failure> {
 pub async fn confirmed_ca(controller: &Address, fingerprint: Fingerprint) -> Result<String, Failure> {
     let found = fetch(controller).await?.into_iter().find(|ca| ca.fingerprint == fingerprint);
     found.map(|ca| ca.pem).ok_or_else(|| {
+        let fingerprint = fingerprint.with_colons();
         Cause::WrongCa.because(format!(
             "{controller} offers no CA with the fingerprint {fingerprint}, so nothing was sent. Either the fingerprint is \
              wrong, or something intercepts the connection"
@@ -53,20 +55,23 @@ async fn fetch(controller: &Address) -> Result<Vec<OfferedCa>, Failure> {
     parse_bundle(&get_bundle(controller, Trust::Anyone).await?)
 }
 
-async fn get_bundle(controller: &Address, trust: Trust<'_>) -> Result<Vec<u8>, Failure> {
+async fn get_bundle(controller: &Address, trust: Trust) -> Result<Vec<u8>, Failure> {
     let transport = Transport::new(CONTROLLER, vec![controller.clone()], trust, None)?;
-    let request = transport.request(Method::GET, &format!("https://{controller}/.well-known/est/cacerts"));
+    let request = Request::new(Method::GET, format!("https://{controller}/.well-known/est/cacerts"));
     Ok(transport.send_patiently(request).await?.body)
 }
 
 /// Reads base64 of a certificates-only PKCS#7.
 pub(crate) fn parse_bundle(body: &[u8]) -> Result<Vec<OfferedCa>, Failure> {
     let packed: Vec<u8> = body.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-    let certificates = STANDARD.decode(packed).ok().and_then(|der| yasna::parse_ber(&der, read_pkcs7).ok());
+    let certificates = BASE64_STANDARD.decode(packed).ok().and_then(|der| yasna::parse_ber(&der, read_pkcs7).ok());
     let unreadable = || Cause::Controller.because("the answer is no CA bundle; is this an OpenZiti controller's port?");
-    let offer =
-        |der: &Vec<u8>| OfferedCa { fingerprint: Fingerprint::of(der), pem: to_pem(der), is_root: is_root(der) };
-    Ok(certificates.filter(|all| all.len() <= MAX_CERTIFICATES).ok_or_else(unreadable)?.iter().map(offer).collect())
+    let offer = |der: Vec<u8>| {
+        let (fingerprint, is_root) = (Fingerprint::of(&der), is_root(&der));
+        OfferedCa { fingerprint, is_root, pem: Certificates::from_der(der).to_string() }
+    };
+    let certificates = certificates.filter(|all| all.len() <= MAX_CERTIFICATES).ok_or_else(unreadable)?;
+    Ok(certificates.into_iter().map(offer).collect())
 }
 
 /// The encodings of a sequence's members.
@@ -89,16 +94,7 @@ fn is_root(der: &[u8]) -> bool {
     matches!(&yasna::parse_ber(&first, members).unwrap_or_default()[..], [_, _, _, issuer, _, subject, ..] if issuer == subject)
 }
 
-fn to_pem(der: &[u8]) -> String {
-    let lines: Vec<_> = der.chunks(48).map(|chunk| STANDARD.encode(chunk)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
-}
-
-/// The certificates in a PEM text and nothing else: a CA's file may hold its key too.
-pub fn certificates_in(pem: &str) -> Result<String, &'static str> {
-    let tidy: Vec<_> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
-    let tidy = tidy.join("\n");
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(tidy.as_bytes()).collect();
-    let all = all.ok().filter(|all| !all.is_empty()).ok_or("it holds no certificate in PEM, or a damaged one")?;
-    Ok(all.iter().map(|der| to_pem(der)).collect())
+/// The certificates in the owner's file, in PEM, and nothing else: a CA's file may hold its key too.
+pub fn read_ca(file: &Path) -> Result<String, Failure> {
+    Ok(Certificates::from_pem(&read_text(file)?).map_err(|problem| file_failure(file, problem))?.to_string())
 }

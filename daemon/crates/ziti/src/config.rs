@@ -1,8 +1,9 @@
 //! The `[ziti]` table.
 
+use hearthgate_https::Fingerprint;
 use serde::{Deserialize, Serialize};
 
-use crate::address::{Address, Fingerprint};
+use crate::address::Address;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,11 +1,13 @@
 //! A Ziti identity file, as enrollment writes it.
 
+use std::fs::File;
 use std::path::Path;
 
+use hearthgate_https::Certificates;
 use serde::Deserialize;
 
 use crate::address::Address;
-use crate::profile::parse_quietly;
+use crate::files::{parse_quietly, read_text};
 
 /// `cert`, `key` and `ca` are PEM.
 #[derive(Clone)]
@@ -40,11 +42,14 @@ impl IdentityFile {
 
     /// The owner's file, whose parts may be further files.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let text = read_text(path).map_err(|failure| failure.message)?;
         let beside = |field: &str, reference: &str| {
             let file = reference.strip_prefix("file://").or(reference.strip_prefix("file:")).unwrap_or(reference);
-            std::fs::read_to_string(path.with_file_name("").join(file))
-                .map_err(|error| format!("id.{field} is neither PEM text nor a readable file ({})", error.kind()))
+            // The error leaves the reference out, which may be a key in another form.
+            let opened = File::open(path.with_file_name("").join(file)).map_err(|error| error.kind().to_string());
+            opened
+                .and_then(hearthgate_https::read_text)
+                .map_err(|problem| format!("id.{field} is neither PEM text nor a readable file ({problem})"))
         };
         Self::parse_with(&text, beside).map_err(|error| format!("{}: {error}", path.display()))
     }
@@ -63,7 +68,8 @@ impl IdentityFile {
             controller: api.ok_or("the identity has no ztAPI")?.parse().map_err(|error| format!("ztAPI: {error}"))?,
             cert: pem("cert", &stored.id.cert)?,
             key: pem("key", &stored.id.key)?,
-            ca: pem("ca", &stored.id.ca)?,
+            // The CA is saved where no secret may be, and one file may hold all three.
+            ca: Certificates::from_pem(&pem("ca", &stored.id.ca)?).map_err(|it| format!("id.ca: {it}"))?.to_string(),
         })
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use hearthgate_https::Certificates;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::profile::{Idp, Mode, Profile, Profiles, check_name, file_failure, parse_quietly};
+use crate::files::{file_failure, parse_quietly, read_text};
+use crate::profile::{Idp, Mode, Profile, Profiles, check_name};
 use crate::protocol::{Cause, Failure};
 use crate::signin::vault::{Credential, Secrets, Tokens};
 
@@ -22,7 +24,7 @@ struct Config {
 impl Profiles {
     /// One row for each profile in the file: `imported`, or the reason why not. No saved profile is replaced.
     pub async fn import(&self, path: &Path) -> Result<Vec<Value>, Failure> {
-        let text = std::fs::read_to_string(path).map_err(|error| file_failure(path, error))?;
+        let text = read_text(path)?;
         let config: Config = parse_quietly(&text).map_err(|error| file_failure(path, error))?;
         let profiles = match (config.version, config.profiles) {
             (Some(3..), _) => return Err(file_failure(path, "only versions up to 2 can be imported")),
@@ -76,6 +78,8 @@ fn convert(fields: &Fields) -> Result<(Profile, Secrets), Failure> {
         profile.idp = Some(Idp::new(need("domain")?, text("idp_client_id").unwrap_or_default(), None, None)?);
         Credential::ProviderTokens
     };
+    let ca = profile.ca.as_deref().map(Certificates::from_pem).transpose();
+    profile.ca = ca.map_err(|problem| Cause::Profile.because(format!("its CA: {problem}")))?.map(|ca| ca.to_string());
     let mut secrets = Secrets::new(&profile, credential);
     secrets.provider = provider;
     Ok((profile, secrets))

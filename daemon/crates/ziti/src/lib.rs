@@ -8,10 +8,12 @@
 
 mod address;
 mod analysis;
+mod api;
 mod ca;
 mod catalog;
 mod config;
 mod egress;
+mod files;
 mod identity_file;
 mod import;
 mod networks;
@@ -22,11 +24,12 @@ mod secrets;
 mod signin;
 mod transport;
 
-pub use address::{Address, Fingerprint};
-pub use ca::{OfferedCa, certificates_in, confirmed_ca, propose_ca};
+pub use address::Address;
+pub use ca::{OfferedCa, confirmed_ca, propose_ca, read_ca};
 pub use catalog::{BadArguments, Operation, OperationInfo, ToolSpec, is_tool, operations, resolve, tools};
 pub use config::{ModelLogin, Toolset, ZitiConfig};
 pub use egress::Egress;
+pub use hearthgate_https::Fingerprint;
 pub use identity_file::IdentityFile;
 pub use networks::{Link, Networks};
 pub use owner::{NewProfile, SavedProfile};

@@ -1,7 +1,6 @@
 //! The core's side: which network each agent has selected, and which egress answers a call. No I/O of its own.
 
 use std::collections::{BTreeMap, HashMap};
-use std::future::Future;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -11,7 +10,7 @@ use crate::address::Address;
 use crate::catalog::{Operation, describe};
 use crate::identity_file::IdentityFile;
 use crate::profile::{EgressSpec, Inventory, Mode, check_name, no_such_network};
-use crate::protocol::{Cause, Failure, Reply, Request};
+use crate::protocol::{Cause, Failure, Reply, Request, Spellings};
 
 /// Carries a request to an egress, starting it if need be.
 pub trait Link {
@@ -49,6 +48,22 @@ impl<L: Link> Networks<L> {
         operation.default_to(self.selected(agent).as_deref());
     }
 
+    /// Asks the controller what a bound operation refers to. Gives the operation by those resources' ids, which is the
+    /// one to run, and by their names.
+    pub async fn look_up(&self, agent: &str, operation: &Operation) -> Result<[Operation; 2], Failure> {
+        let egress = self.egress(agent, operation.network().ok_or_else(|| self.none_selected(agent))?)?;
+        let args = Value::Object(operation.args.clone());
+        let request = Request::LookUp { agent: agent.into(), operation: operation.name().into(), args };
+        let Spellings { mut ids, mut names } = serde_json::from_value(self.link.send(egress, request).await?)
+            .map_err(|_| Cause::Controller.because("the egress gave no ids and names"))?;
+        let [mut by_id, mut by_name] = [Operation { by_id: true, ..operation.clone() }, operation.clone()];
+        for name in operation.references().keys() {
+            by_id.args.extend(ids.swap_remove_entry(name));
+            by_name.args.extend(names.swap_remove_entry(name));
+        }
+        Ok([by_id, by_name])
+    }
+
     /// Runs an operation that was bound and allowed.
     pub async fn call(&self, agent: &str, operation: &Operation) -> Reply {
         match operation.name() {
@@ -63,9 +78,9 @@ impl<L: Link> Networks<L> {
         let reply = if operation.name() == "selectNetwork" {
             Ok(json!({ "selected": network, "controller": spec.controller() }))
         } else {
-            let args = Value::Object(operation.args.clone());
+            let (args, by_id) = (Value::Object(operation.args.clone()), operation.by_id);
             self.link
-                .send(egress, Request::Call { agent: agent.into(), operation: operation.name().into(), args })
+                .send(egress, Request::Call { agent: agent.into(), operation: operation.name().into(), args, by_id })
                 .await
         };
         if operation.info.meta && reply.as_ref().err().is_none_or(|failure| failure.cause == Cause::TotpRequired) {

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 
 use crate::catalog::filter::quote;
 use crate::catalog::resolve;
-use crate::profile::{Profile, Profiles, check_name, file_failure};
+use crate::files::{file_failure, write_private, write_versioned};
+use crate::profile::{Profile, Profiles, check_name};
 use crate::protocol::{Cause, Failure, Reply};
 use crate::signin::Connection;
 use crate::signin::oauth::DevicePrompt;
-use crate::signin::vault::{Credential, Secrets, Session, Vault, write_private, write_versioned};
+use crate::signin::vault::{Credential, Secrets, Session, Vault};
 
 /// A profile that is being set up. Nothing is written before [`NewProfile::save`].
 pub struct NewProfile(Connection);
@@ -52,7 +53,9 @@ impl Profiles {
 
     /// Ends the session and removes the credential. The address and the pinned CA stay, for the next `init`.
     pub async fn log_out(&self, name: &str) -> Reply {
-        let ended = self.open(name)?.0.sign_out(true).await;
+        check_name(name)?;
+        // A damaged profile is no reason to keep its credential.
+        let ended = async { self.open(name)?.0.sign_out(true).await }.await;
         let vault = Vault::in_folder(&self.folder(name));
         let _lock = vault.lock().await?;
         let had_secrets = vault.stamp()?.is_some();

@@ -6,14 +6,13 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
 use crate::config::{ModelLogin, ZitiConfig};
+use crate::files::{file_failure, read_text, read_versioned};
 use crate::protocol::{Cause, Failure};
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
 const DEFAULT_MARKER: &str = ".default";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,7 +194,7 @@ impl Profiles {
         if let Some(wanted) = wanted {
             return saved(wanted).map(Some).ok_or_else(|| no_such_network(wanted, names));
         }
-        let marked = fs::read_to_string(self.default_marker()).ok().and_then(|name| saved(name.trim()));
+        let marked = read_text(&self.default_marker()).ok().and_then(|name| saved(name.trim()));
         Ok(marked.or_else(|| names.first().filter(|_| names.len() == 1).cloned()))
     }
 }
@@ -211,29 +210,4 @@ pub fn check_name(name: &str) -> Result<(), Failure> {
     let fits = (1..=64).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
     let rule = "a network's name is 1 to 64 letters, digits, `_` and `-`";
     if fits { Ok(()) } else { Err(Cause::BadArguments.because(rule)) }
-}
-
-pub(crate) fn file_failure(path: &Path, error: impl std::fmt::Display) -> Failure {
-    Cause::Profile.because(format!("{}: {error}", path.display()))
-}
-
-/// Parses JSON that may hold secrets: serde's own messages quote values, so the error gives only the place.
-pub(crate) fn parse_quietly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| match error.to_string() {
-        message if !error.is_data() || message.starts_with("missing field") => message,
-        _ => format!("a value of the wrong form at line {} column {}", error.line(), error.column()),
-    })
-}
-
-pub(crate) fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u32,
-    }
-    let text = fs::read_to_string(path).map_err(|error| file_failure(path, error))?;
-    let damaged = |error| file_failure(path, format!("{error}; run `hearthgate ziti init` again"));
-    if parse_quietly::<Header>(&text).map_err(damaged)?.version > FORMAT_VERSION {
-        return Err(file_failure(path, "written by a newer Hearthgate"));
-    }
-    parse_quietly(&text).map_err(damaged)
 }

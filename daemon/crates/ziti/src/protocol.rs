@@ -1,15 +1,24 @@
 //! The messages between the core and an egress.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Not `Debug`: the arguments may hold a password.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
     /// An operation by its name in the full toolset. The egress checks the arguments again.
-    Call { agent: String, operation: String, args: Value },
+    Call { agent: String, operation: String, args: Value, by_id: bool },
+    /// The [`Spellings`] of that call, which is not made.
+    LookUp { agent: String, operation: String, args: Value },
     /// How a network's sign-in stands, without asking its controller.
     Status { agent: String, network: String },
+}
+
+/// The arguments of a call that refer to resources: once with their ids, and once with their names.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spellings {
+    pub ids: Map<String, Value>,
+    pub names: Map<String, Value>,
 }
 
 /// A JSON object fit for the model, or why there is none.

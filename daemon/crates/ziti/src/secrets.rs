@@ -16,31 +16,15 @@ static SECRET_TEXT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 
 /// Whether text under this name is a secret, in the API or in free-form data such as tags.
 pub(crate) fn is_secret_field(name: &str) -> bool {
-    const ENDINGS: [&str; 16] = [
-        "token",
-        "jwt",
-        "password",
-        "passwd",
-        "salt",
-        "passphrase",
-        "secret",
-        "privatekey",
-        "private_key",
-        "apikey",
-        "api_key",
-        "secretkey",
-        "secret_key",
-        "recoverycodes",
-        "provisioningurl",
-        "zt-session",
+    #[rustfmt::skip]
+    const ENDINGS: [&str; 13] = [
+        "token", "jwt", "password", "passwd", "salt", "passphrase", "secret", "privatekey", "apikey", "secretkey",
+        "recoverycodes", "provisioningurl", "ztsession",
     ];
     // A CA's verification token is useless without that CA's key, and verifying the CA needs it.
     const HARMLESS: [&str; 2] = ["verificationToken", "targetToken"];
-    let ends_with = |ending: &&str| {
-        name.len()
-            .checked_sub(ending.len())
-            .is_some_and(|at| name.as_bytes()[at..].eq_ignore_ascii_case(ending.as_bytes()))
-    };
+    let backwards = || name.bytes().rev().filter(|byte| !b"_- ".contains(byte)).map(|byte| byte.to_ascii_lowercase());
+    let ends_with = |ending: &&str| backwards().take(ending.len()).eq(ending.bytes().rev());
     ENDINGS.iter().any(ends_with) && !HARMLESS.contains(&name)
 }
 

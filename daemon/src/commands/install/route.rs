@@ -1,10 +1,12 @@
 //! How an entry reaches Hearthgate from this machine: by a private instance, a daemon's socket, or an address.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::Context;
 use hearthgate_clients::{Client, Entry, TOKEN_VARIABLE, import, remote};
 use hearthgate_policy::ToolSet;
+use hearthgate_remote::Fingerprint;
 use hearthgate_shim::split_globs;
 
 use super::{Common, usage};
@@ -103,8 +105,10 @@ impl Route {
     }
 
     fn over_http(url: &str, args: &RouteArgs, client: &Client, may_hold_token: Option<bool>) -> anyhow::Result<Self> {
-        let fingerprint = args.fingerprint.as_deref().map(remote::fingerprint).transpose().map_err(usage)?;
-        let trust = [flag("--fingerprint", fingerprint), file_flag("--ca-file", &args.ca_file)?].concat();
+        let fingerprint = args.fingerprint.as_deref().map(Fingerprint::from_str).transpose();
+        let fingerprint = fingerprint.map_err(|problem| ConfigError(format!("--fingerprint: {problem}")))?;
+        let trust =
+            [flag("--fingerprint", fingerprint.map(String::from)), file_flag("--ca-file", &args.ca_file)?].concat();
         let mut notes = Vec::new();
         match (url.starts_with("https:"), trust.first()) {
             (true, None) => notes.push(OWN_CERTIFICATE.into()),

@@ -1,13 +1,13 @@
 //! `hearthgate ziti init`: gathers a profile from flags and prompts, proves it by signing in, and saves it.
 
 use std::io::{IsTerminal, stdin};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hearthgate_ziti::{
     Address, Cause, Credential, Fingerprint, IdentityFile, Idp, Mode, NewProfile, Profile, Profiles, confirmed_ca,
-    propose_ca,
+    propose_ca, read_ca,
 };
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use serde_json::Value;
@@ -119,7 +119,7 @@ impl Setup {
             (self.identity_file.is_some(), Mode::Identity),
             (self.idp_client_secret.is_some(), Mode::ClientCredentials),
             (self.idp_domain.is_some(), Mode::DeviceAuth),
-            (self.username.is_some(), Mode::Updb),
+            (self.username.is_some() || self.password.is_some(), Mode::Updb),
         ]
         .into_iter()
         .find_map(|(given, mode)| given.then_some(mode))
@@ -134,7 +134,7 @@ impl Setup {
     ) -> Result<Option<String>> {
         Ok(match (&self.ca, self.fingerprint, identity, before) {
             (Some(file), ..) if file.as_os_str() == "system" => None,
-            (Some(file), ..) => Some(read_ca(file)?),
+            (Some(file), ..) => Some(read_ca(file).map_err(usage)?),
             (_, Some(fingerprint), ..) => Some(confirmed_ca(controller, fingerprint).await?),
             (_, _, Some(identity), _) => Some(identity.ca.clone()),
             (.., Some(before)) => before.ca.clone(),
@@ -143,7 +143,7 @@ impl Setup {
                 eprintln!(
                     "{controller} offers a CA with the SHA-256 fingerprint\n  {}\nCompare it, on the controller, with\n  \
                      openssl x509 -noout -fingerprint -sha256 -in root-ca.cert",
-                    offered.fingerprint
+                    offered.fingerprint.with_colons()
                 );
                 let answer = ask("Is it the same? [y/N]", "--fingerprint SHA256 or --ca FILE")?;
                 if !matches!(answer.to_lowercase().as_str(), "y" | "yes") {
@@ -163,16 +163,11 @@ impl Setup {
         let issuer = self.idp_domain.clone().or(issuer).map_or_else(|| ask("Identity provider", "--idp-domain"), Ok)?;
         let client_id =
             self.idp_client_id.clone().or(client_id).map_or_else(|| ask("Client id", "--idp-client-id"), Ok)?;
-        let ca = self.idp_ca.as_deref().map(read_ca).transpose()?.or(ca);
+        let ca = self.idp_ca.as_deref().map(read_ca).transpose().map_err(usage)?.or(ca);
         let mut idp = Idp::new(&issuer, &client_id, self.idp_audience.as_deref().or(audience.as_deref()), ca)?;
         idp.allow_its_endpoints().await?;
         Ok(idp)
     }
-}
-
-fn read_ca(file: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(file).map_err(|error| usage(format!("{}: {error}", file.display())))?;
-    hearthgate_ziti::certificates_in(&text).map_err(|problem| usage(format!("{}: {problem}", file.display())))
 }
 
 /// Asks a person. A script must give the flag.
@@ -199,7 +194,7 @@ fn ask_secret(question: &str, flag: &str) -> Result<String> {
 
 fn read_line(flag: &str) -> Result<String> {
     match stdin().lines().next().transpose().context("cannot read the answer")? {
-        Some(line) => Ok(line),
+        Some(line) => Ok(line.trim_start_matches('\u{feff}').into()),
         None => Err(usage(format!("give {flag}, or its value on standard input"))),
     }
 }

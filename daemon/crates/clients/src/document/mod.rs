@@ -6,7 +6,7 @@ mod toml;
 use serde_json::Value;
 
 use crate::entry::Object;
-use crate::{Change, Client, Error, Syntax};
+use crate::{Client, Error, Syntax};
 
 const BOM: &str = "\u{feff}";
 
@@ -18,6 +18,15 @@ pub struct Document<'t> {
     root: Object,
     /// The line of the first comment, where the client reads none.
     pub unreadable_comment: Option<usize>,
+}
+
+/// One entry, before and after.
+#[derive(Clone, PartialEq)]
+pub struct Change {
+    /// The keys that lead to the entry, its name last.
+    pub path: Vec<String>,
+    pub old: Option<Object>,
+    pub new: Option<Object>,
 }
 
 /// A place for an entry, and what is there.

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Setup;
-use crate::entry::{file_name, has_variable, text};
+use crate::entry::{DELEGATES, file_name, has_variable, text};
 
 #[derive(Clone, Copy)]
 enum Uses {
@@ -28,8 +28,6 @@ const KNOWN: [(&[&str], Uses); 3] = [
 ];
 /// Programs that can start a server inside a jail, by how their names begin.
 const STARTERS: [&str; 4] = ["npx", "node", "uvx", "python"];
-/// Programs that have some other process run the server, out of any jail's reach.
-const DELEGATES: [&str; 7] = ["docker", "podman", "ssh", "sudo", "flatpak", "flatpak-spawn", "kubectl"];
 /// Where a starter is told how to fetch packages, and the words that say so. A jail's home has no such file.
 const FETCH_SETTINGS: [(&str, &str, [&str; 2]); 2] =
     [("npx", ".npmrc", ["registry", "proxy"]), ("uvx", ".config/uv/uv.toml", ["index", "find-links"])];

@@ -12,8 +12,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::document::Server;
-use crate::entry::{Object, has_variable, runs_hearthgate, set_words, text, url_of, words_of};
-use crate::install::is_own;
+use crate::entry::{Object, has_variable, is_own, runs_hearthgate, set_words, text, url_of, words_of};
 use crate::{Client, Document, Error, Plan, Verdict};
 
 /// How long `wrap` lets a call take unless it is told otherwise, and the most that it can be told.

@@ -90,7 +90,7 @@ fn opencode_gets_its_entry_in_the_form_that_its_file_has() {
 }
 
 #[test]
-fn addresses_tokens_and_fingerprints_are_taken_as_people_paste_them() {
+fn addresses_and_tokens_are_taken_as_people_paste_them() {
     assert_eq!(remote::address(" HTTPS://NAS.lan:8790 ", false).unwrap(), "https://nas.lan:8790/mcp");
     assert_eq!(remote::address("http://[::1]:1/x", false).unwrap(), "http://[::1]:1/x");
     for bad in ["nas.lan:8790", "http://nas.lan/mcp", "https://u:hunter2@nas/mcp", "https://nas/mcp?k=hunter2"] {
@@ -99,9 +99,6 @@ fn addresses_tokens_and_fingerprints_are_taken_as_people_paste_them() {
     assert!(remote::address("http://nas.lan/mcp", true).is_ok());
     assert_eq!(remote::token("bearer abc_1\r\n").unwrap().unwrap(), "abc_1");
     assert!(remote::token("a\nb").is_err());
-    let by_openssl = format!("sha256 Fingerprint={}", ["AB"; 32].join(":"));
-    assert_eq!(remote::fingerprint(&by_openssl).unwrap(), "ab".repeat(32));
-    assert!(remote::fingerprint("abcd").is_err());
 }
 
 #[test]

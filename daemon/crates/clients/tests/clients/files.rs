@@ -41,3 +41,12 @@ fn what_is_read_only_no_file_or_no_utf8_is_refused() {
     fs::set_permissions(&path, fs::Permissions::from_mode(0o444)).unwrap();
     assert!(problem(&path).starts_with("it is read-only"));
 }
+
+#[test]
+fn a_file_has_a_limit() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(128 << 20).unwrap();
+    assert!(ConfigFile::read(file.path().into()).is_ok());
+    file.as_file().set_len((128 << 20) + 1).unwrap();
+    assert!(ConfigFile::read(file.path().into()).err().unwrap().to_string().contains("limit of 128 MiB"));
+}

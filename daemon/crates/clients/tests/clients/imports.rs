@@ -120,6 +120,18 @@ fn claude_codes_servers_for_single_projects_are_moved_too() {
 }
 
 #[test]
+fn a_folder_with_our_name_does_not_count_as_hearthgate() {
+    for (line, verdict) in [
+        ("uv --directory /src/hearthgate run server.py", Verdict::Guarded),
+        ("some-server /src/hearthgate-shim", Verdict::Guarded),
+        ("ssh nas /usr/bin/hearthgate-shim", Verdict::Unchanged),
+        ("docker exec -i gate hearthgate run", Verdict::Unchanged),
+    ] {
+        assert_eq!(one("cursor", &entry(line)).1, verdict, "{line}");
+    }
+}
+
+#[test]
 fn a_wrap_with_the_owners_own_options_is_not_undone() {
     let old = json!({"mcpServers": {"s": entry("hearthgate wrap --policy p.json -- x")}}).to_string();
     assert_eq!((imported("cursor", &old).0, uninstalled("cursor", &old)), (old.clone(), old));

@@ -4,26 +4,25 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hyper::Method;
-use hyper::header::HeaderValue;
+use futures_util::future::Shared;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
-use super::link::{Heard, Link, sort};
+use super::handshake::SETUP_PATIENCE;
+use super::link::Link;
 use super::session::Session;
-use super::{Turn, standing};
+use super::standing;
 use crate::fault::{Fault, Kind};
-use crate::http::{Declined, Reply, Stream, briefly, within};
+use crate::http::{Declined, Reply, briefly, within};
 use crate::message::{self, Id, Members, Outgoing};
 
-/// For a request that others wait for.
-pub const SETUP_PATIENCE: Duration = Duration::from_secs(60);
 /// A legacy cancellation takes a connection of its own, and must not arrive before its request.
 const HEAD_START: Duration = Duration::from_millis(100);
-const LONGEST_RESUME_PAUSE: Duration = Duration::from_secs(10);
-const SHORTEST_RESUME_PAUSE: Duration = Duration::from_millis(50);
 const HEADER_MISMATCH: i64 = -32020;
 const MAX_PAGES: usize = 100;
+
+/// Resolves once the last message that shapes the session has been dealt with.
+pub type Turn = Shared<oneshot::Receiver<()>>;
 
 /// Sees to it that each request in `message` is answered once, unless the client cancels it.
 pub async fn request(link: &Link, message: &Outgoing, turn: Option<Turn>, cancelled: oneshot::Receiver<Outgoing>) {
@@ -87,12 +86,12 @@ async fn call(link: &Link, message: &Outgoing, awaited: &mut Vec<Id>) -> Result<
     let (reply, session) = deliver(link, message).await?;
     let mut stream = match reply {
         Reply::Accepted(stream) => stream,
-        Reply::Declined(declined) => return pass_refusal(link, declined, awaited).await,
+        Reply::Declined(declined) => return link.pass_refusal(declined, awaited).await,
     };
     while !awaited.is_empty() {
         // The answer counts as given only once it is on its way, since this may be dropped at any wait.
         let mut rest = awaited.clone();
-        let answer = answer_or_resume(link, &mut stream, message, &session, &mut rest).await?;
+        let answer = link.answer_or_resume(&mut stream, message, &session, &mut rest).await?;
         if message.method == "tools/list" && message.version.is_some() {
             link.mirrored.lock().learn(&answer);
         }
@@ -117,48 +116,6 @@ async fn deliver<'a>(link: &'a Link, message: &Outgoing) -> Result<(Reply<'a>, A
         return Ok((reply, session));
     }
     Ok((link.post(message, &session).await?, session))
-}
-
-/// Passes on the server's own error if it answers the request, and otherwise makes one of it.
-pub async fn pass_refusal(link: &Link, declined: Declined, awaited: &mut Vec<Id>) -> Result<(), Fault> {
-    let fault = link.endpoint.fault_of(&declined);
-    if let Some(Heard::Answer(answer)) = sort(declined.body, awaited) {
-        link.pass(answer).await;
-    }
-    if awaited.is_empty() { Ok(()) } else { Err(fault) }
-}
-
-/// A legacy server that numbers its events may end a stream early, and go on when it is asked from the last one.
-pub async fn answer_or_resume<'a>(
-    link: &'a Link,
-    stream: &mut Stream<'a>,
-    message: &Outgoing,
-    session: &Session,
-    awaited: &mut Vec<Id>,
-) -> Result<String, Fault> {
-    let (mut last_id, mut pause) = (None, SHORTEST_RESUME_PAUSE);
-    loop {
-        let lost = match link.next_answer(stream, session, awaited).await {
-            Ok(Some(answer)) => return Ok(answer),
-            Ok(None) if stream.has_events() => Kind::Lost.because("ended its reply without an answer"),
-            Ok(None) => return Err(Kind::Lost.because("replied with no MCP answer to this request; is the URL right?")),
-            Err(fault) if fault.kind == Kind::Oversize => return Err(fault),
-            Err(fault) => fault,
-        };
-        // A stream that brought nothing new is asked for again only if the server said when.
-        let newest = stream.last_event_id().filter(|id| Some(id) != last_id.as_ref());
-        last_id = newest.or(last_id.filter(|_| stream.retry.is_some()));
-        let resumable = last_id.as_deref().filter(|id| message.version.is_none() && !id.is_empty());
-        let Some(id) = resumable.and_then(|id| HeaderValue::from_str(id).ok()) else { return Err(lost) };
-        pause = stream.retry.unwrap_or(pause).clamp(SHORTEST_RESUME_PAUSE, LONGEST_RESUME_PAUSE);
-        sleep(pause).await;
-        let mut headers = session.headers();
-        headers.insert("last-event-id", id);
-        match link.attempt(Method::GET, headers, &Outgoing::default()).await {
-            Ok(Reply::Accepted(resumed)) if resumed.has_events() => *stream = resumed,
-            _ => return Err(lost),
-        }
-    }
 }
 
 fn is_header_mismatch(message: &Outgoing, declined: &Declined) -> bool {

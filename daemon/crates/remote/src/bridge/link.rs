@@ -3,24 +3,42 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::HeaderMap;
+use hyper::header::{HeaderMap, HeaderValue};
 use hyper::{Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::session::{Session, Sessions};
-use super::{Options, Outage};
 use crate::Endpoint;
 use crate::fault::{Fault, Kind};
 use crate::headers::Mirrored;
-use crate::http::{Reply, Stream};
+use crate::http::{Declined, Reply, Stream};
 use crate::message::{self, INTERNAL_ERROR, Id, Members, Outgoing};
 
 /// Each takes a connection. Further requests wait.
 const REQUESTS_AT_ONCE: usize = 128;
 const OTHERS_AT_ONCE: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_RESUME_PAUSE: Duration = Duration::from_secs(10);
+const SHORTEST_RESUME_PAUSE: Duration = Duration::from_millis(50);
+
+pub struct Options {
+    /// What errors call the server.
+    pub subject: String,
+    pub outage: Outage,
+    /// How long the calls under way may take once the client has sent its last line.
+    pub last_calls: Duration,
+}
+
+/// What to do when the server is unreachable, or refuses us altogether.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outage {
+    /// End the bridge, for a client that starts a new one.
+    End,
+    /// Go on. For this long requests wait for an unreachable server; after that they fail at once.
+    Wait(Duration),
+}
 
 pub struct Link {
     pub endpoint: Arc<Endpoint>,
@@ -131,7 +149,7 @@ impl Link {
             if !is_down || !self.is_worth_waiting() {
                 return reply;
             }
-            tokio::time::sleep(RETRY_PAUSE).await;
+            sleep(RETRY_PAUSE).await;
         }
     }
 
@@ -170,6 +188,50 @@ impl Link {
                 Some(Heard::News(_, json)) => self.pass(session.tag_question(json)).await,
                 Some(Heard::Answer(json)) => return Ok(Some(json)),
                 None => return Ok(None),
+            }
+        }
+    }
+
+    /// Passes on the server's own error if it answers the request, and otherwise makes one of it.
+    pub async fn pass_refusal(&self, declined: Declined, awaited: &mut Vec<Id>) -> Result<(), Fault> {
+        let fault = self.endpoint.fault_of(&declined);
+        if let Some(Heard::Answer(answer)) = sort(declined.body, awaited) {
+            self.pass(answer).await;
+        }
+        if awaited.is_empty() { Ok(()) } else { Err(fault) }
+    }
+
+    /// A legacy server that numbers its events may end a stream early, and go on when it is asked from the last one.
+    pub async fn answer_or_resume<'a>(
+        &'a self,
+        stream: &mut Stream<'a>,
+        message: &Outgoing,
+        session: &Session,
+        awaited: &mut Vec<Id>,
+    ) -> Result<String, Fault> {
+        let (mut last_id, mut pause) = (None, SHORTEST_RESUME_PAUSE);
+        loop {
+            let lost = match self.next_answer(stream, session, awaited).await {
+                Ok(Some(answer)) => return Ok(answer),
+                Ok(None) if stream.has_events() => Kind::Lost.because("ended its reply without an answer"),
+                Ok(None) => {
+                    return Err(Kind::Lost.because("replied with no MCP answer to this request; is the URL right?"));
+                }
+                Err(fault) if fault.kind == Kind::Oversize => return Err(fault),
+                Err(fault) => fault,
+            };
+            // A stream that brought nothing new is asked for again only if the server said when.
+            let newest = stream.last_event_id().filter(|id| Some(id) != last_id.as_ref());
+            last_id = newest.or(last_id.filter(|_| stream.retry.is_some()));
+            let resumable = last_id.as_deref().filter(|id| message.version.is_none() && !id.is_empty());
+            let Some(id) = resumable.and_then(|id| HeaderValue::from_str(id).ok()) else { return Err(lost) };
+            pause = stream.retry.unwrap_or(pause).clamp(SHORTEST_RESUME_PAUSE, LONGEST_RESUME_PAUSE);
+            sleep(pause).await;
+            let mut headers = session.headers();
+            headers.insert("last-event-id", id);
+            match self.attempt(Method::GET, headers, &Outgoing::default()).await {
+                Ok(Reply::Accepted(resumed)) if resumed.has_events() => *stream = resumed,
+                _ => return Err(lost),
             }
         }
     }

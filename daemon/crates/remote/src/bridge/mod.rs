@@ -1,6 +1,7 @@
 //! One client's messages to one server: their order, their number, and the end of it all.
 
 mod exchange;
+mod handshake;
 mod link;
 mod session;
 mod standing;
@@ -9,9 +10,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use exchange::Turn;
 use futures_util::FutureExt;
-use futures_util::future::Shared;
 use link::Link;
+pub use link::{Options, Outage};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -25,28 +27,13 @@ use crate::{Endpoint, MAX_MESSAGE_BYTES};
 const QUEUE_BYTES: usize = 64 << 20;
 /// What a message counts as at least, so that a queue holds 4,096 at most.
 const SMALLEST_BYTES: usize = 16 << 10;
+const QUEUE_FULL: &str = "has reached the limit of 4,096 requests or 64 MiB waiting, so this one was not sent";
 /// For the calls under way when the server turns out to be down.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct Options {
-    /// What errors call the server.
-    pub subject: String,
-    pub outage: Outage,
-    /// How long the calls under way may take once the client has sent its last line.
-    pub last_calls: Duration,
-}
-
-/// What to do when the server is unreachable, or refuses us altogether.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outage {
-    /// End the bridge, for a client that starts a new one.
-    End,
-    /// Go on. For this long requests wait for an unreachable server; after that they fail at once.
-    Wait(Duration),
-}
-
-/// Carries the lines in `input`, which may be cut anywhere, and puts whole lines in `output`, until the client leaves.
+/// Carries the lines in `input`, cut as [`crate::PIECE_BYTES`] says, and puts whole lines in `output`, until the client
+/// leaves.
 pub async fn bridge(
     endpoint: Arc<Endpoint>,
     options: Options,
@@ -90,9 +77,6 @@ pub async fn refuse(reason: &str, input: mpsc::Receiver<Vec<u8>>, output: mpsc::
     }
 }
 
-/// Resolves once the last message that shapes the session has been dealt with.
-type Turn = Shared<oneshot::Receiver<()>>;
-
 struct Traffic {
     link: Arc<Link>,
     /// Each task gives the id by which it could be cancelled.
@@ -130,7 +114,7 @@ impl Traffic {
 
     /// Past the queue's size a request is refused, so that cancellations and answers behind it still get through.
     async fn request(&mut self, message: Outgoing) {
-        let full = |_| Kind::Failed.because("has too many requests waiting, so this one was not sent");
+        let full = |_| Kind::Failed.because(QUEUE_FULL);
         let place = self
             .link
             .down()

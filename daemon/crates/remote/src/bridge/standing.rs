@@ -6,7 +6,6 @@ use std::time::Duration;
 use hyper::{Method, StatusCode};
 use tokio::time::Instant;
 
-use super::exchange::pass_refusal;
 use super::link::{Heard, Link};
 use super::session::Session;
 use crate::fault::{Fault, Kind};
@@ -68,7 +67,7 @@ pub async fn listen(link: &Link, request: &Outgoing) -> Result<(), Fault> {
     let (session, mut awaited) = (Session::default(), request.ids.clone());
     let (mut began, mut pause) = (Instant::now(), Pause::default());
     let mut reply = match link.post(request, &session).await? {
-        Reply::Declined(declined) => return pass_refusal(link, declined, &mut awaited).await,
+        Reply::Declined(declined) => return link.pass_refusal(declined, &mut awaited).await,
         accepted => Ok(accepted),
     };
     let mut acknowledged = false;

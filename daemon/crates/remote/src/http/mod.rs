@@ -1,21 +1,14 @@
 //! HTTP to one destination with one credential. No redirect is followed, and nothing is sent twice.
 
-mod connector;
 mod stream;
-mod tls;
 
-use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::Full;
+use hearthgate_https::{Certificates, Client, Distrust, Error, Flaw, Options, Trust};
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, USER_AGENT};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 pub(crate) use stream::Stream;
-pub use tls::{Authorities, Fingerprint};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -24,8 +17,6 @@ use crate::message::{Members, Outgoing};
 use crate::token::MARK;
 use crate::{Destination, Token};
 
-/// Node and uvicorn drop an idle connection after 5 s, and a call must not race that.
-const IDLE: Duration = Duration::from_secs(4);
 /// For an exchange that asks no work of the server.
 const PATIENCE: Duration = Duration::from_secs(10);
 const LARGE_REPLIES: usize = 4;
@@ -37,7 +28,7 @@ const KEY_BYTES: usize = 16;
 #[derive(Default)]
 pub struct Access {
     pub token: Option<Token>,
-    pub authorities: Option<Authorities>,
+    pub authorities: Option<Certificates>,
     /// Follow `HTTPS_PROXY` and `NO_PROXY`.
     pub use_proxy: bool,
 }
@@ -45,9 +36,9 @@ pub struct Access {
 pub struct Endpoint {
     destination: Destination,
     token: Option<Token>,
-    client: Client<connector::Connector, Full<Bytes>>,
+    client: Client,
     /// Bounds the memory of the replies that are being read.
-    large_replies: Arc<Semaphore>,
+    large_replies: Semaphore,
 }
 
 pub(crate) enum Reply<'a> {
@@ -64,12 +55,15 @@ pub(crate) struct Declined {
 impl Endpoint {
     /// Reads the system's CAs if it needs them, and needs no runtime.
     pub fn new(destination: Destination, access: Access) -> Result<Self, String> {
-        let connector = connector::new(&destination, tls::config(&destination, access.authorities)?, access.use_proxy);
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE)
-            .build(connector);
-        Ok(Self { destination, token: access.token, client, large_replies: Semaphore::new(LARGE_REPLIES).into() })
+        let trust = match (destination.fingerprint, access.authorities) {
+            (Some(fingerprint), _) => Trust::Pinned(fingerprint),
+            (None, Some(authorities)) => Trust::Authorities(authorities),
+            (None, None) if destination.is_plain() => Trust::Nobody,
+            (None, None) => Trust::System,
+        };
+        let options = Options { use_proxy: access.use_proxy, loopback_only: destination.loopback_only, identity: None };
+        let client = Client::new(trust, options)?;
+        Ok(Self { destination, token: access.token, client, large_replies: Semaphore::new(LARGE_REPLIES) })
     }
 
     /// Whether the server is there, is trusted and takes the token. No session comes of it.
@@ -125,7 +119,7 @@ impl Endpoint {
                 destination.name("url")
             )));
         }
-        let mut stream = Stream::new(self, response);
+        let mut stream = Stream::new(response, self.token.as_ref(), &self.large_replies);
         if status.is_success() {
             return Ok(Reply::Accepted(stream));
         }
@@ -134,31 +128,41 @@ impl Endpoint {
     }
 
     async fn request(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Result<Response<Incoming>, Fault> {
-        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("hearthgate/", env!("CARGO_PKG_VERSION"))));
         let credential = self.token.as_ref().map(Token::header).or(self.destination.basic_auth.as_ref());
         headers.extend(credential.map(|credential| (AUTHORIZATION, credential.clone())));
-        let mut request = Request::new(Full::new(body));
+        let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut()) = (method, self.destination.uri.clone());
         *request.headers_mut() = headers;
-        self.client.request(request).await.map_err(|error| self.explain(&error))
+        self.client.send(request).await.map_err(|error| self.explain(error))
     }
 
-    fn explain(&self, error: &hyper_util::client::legacy::Error) -> Fault {
-        let (destination, cause) = (&self.destination, root_cause(error));
-        if !error.is_connect() {
-            let is_garbled = causes(error).any(|it| it.downcast_ref().is_some_and(hyper::Error::is_parse));
-            let hint = if is_garbled && destination.is_plain() { "; if it speaks TLS, use https://" } else { "" };
-            return Kind::Lost.because(format_args!("did not answer at {destination} ({cause}){hint}"));
-        }
-        match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
-            None => Kind::Unreachable.because(format_args!("is unreachable at {destination}: {cause}")),
-            Some(rustls::Error::InvalidMessage(_)) => {
+    fn explain(&self, error: Error) -> Fault {
+        let destination = &self.destination;
+        match error {
+            Error::Unanswered { cause, is_garbled } => {
+                let hint = if is_garbled && destination.is_plain() { "; if it speaks TLS, use https://" } else { "" };
+                Kind::Lost.because(format_args!("did not answer at {destination} ({cause}){hint}"))
+            }
+            Error::Unreachable(cause) => {
+                Kind::Unreachable.because(format_args!("is unreachable at {destination}: {cause}"))
+            }
+            Error::NoTls => {
                 Kind::Barred.because(format_args!("does not speak TLS at {destination}; is it an http:// server?"))
             }
-            Some(error) => Kind::Barred.because(match tls::Distrust::within(error) {
-                Some(distrust) => distrust.explain(destination),
-                None => format!("failed the TLS handshake at {destination}: {error}"),
-            }),
+            Error::Handshake(cause) => {
+                Kind::Barred.because(format_args!("failed the TLS handshake at {destination}: {cause}"))
+            }
+            Error::Distrusted(Distrust { seen, flaw }) => {
+                let advice = match flaw {
+                    Flaw::NotPinned => "Either it was replaced, or something intercepts the connection".into(),
+                    _ => format!("For a private CA, use {}", destination.name("ca_file")),
+                };
+                Kind::Barred.because(format_args!(
+                    "has a certificate that {flaw}, so nothing was sent to {destination}. {advice}. If the server's own \
+                     machine shows this SHA-256 fingerprint (`hearthgate status` prints it), pin it: {}",
+                    destination.assignment("fingerprint", seen)
+                ))
+            }
         }
     }
 
@@ -198,18 +202,4 @@ pub(crate) async fn within<T>(span: Duration, exchange: impl Future<Output = Res
     timeout(span, exchange)
         .await
         .unwrap_or_else(|_| Err(Kind::Lost.because(format_args!("did not answer in {span:?}"))))
-}
-
-/// An `io::Error` skips its own payload in `source`, so it is opened by hand.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
-        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
-        None => error.source(),
-    })
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let cause = causes(error).last().unwrap_or(error).to_string();
-    // rustls appends the address of its manual.
-    cause.split(": https://").next().unwrap_or_default().into()
 }

@@ -4,17 +4,17 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hearthgate_https::root_cause;
 use http_body_util::BodyExt;
 use hyper::Response;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use sse_core::{SseDecoder, SseEvent};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Endpoint, root_cause};
-use crate::MAX_MESSAGE_BYTES;
 use crate::fault::{Fault, Kind};
 use crate::headers::SESSION;
+use crate::{MAX_MESSAGE_BYTES, Token};
 
 /// Past this, a message waits for its turn among the large ones.
 const LARGE_BYTES: usize = 1 << 20;
@@ -22,7 +22,8 @@ const LARGE_BYTES: usize = 1 << 20;
 const END_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct Stream<'a> {
-    endpoint: &'a Endpoint,
+    token: Option<&'a Token>,
+    large_replies: &'a Semaphore,
     body: Incoming,
     /// `None` for a body that is one message.
     events: Option<Box<SseDecoder>>,
@@ -30,20 +31,20 @@ pub struct Stream<'a> {
     /// Of the message that is being read.
     size: usize,
     /// Kept until the message has been passed on.
-    turn: Option<OwnedSemaphorePermit>,
+    turn: Option<SemaphorePermit<'a>>,
     pub session: Option<HeaderValue>,
     /// How long the server wants us to wait before we resume.
     pub retry: Option<Duration>,
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(endpoint: &'a Endpoint, response: Response<Incoming>) -> Self {
+    pub fn new(response: Response<Incoming>, token: Option<&'a Token>, large_replies: &'a Semaphore) -> Self {
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
         let has_events = kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("text/event-stream"));
         let events =
             NonZeroUsize::new(MAX_MESSAGE_BYTES).filter(|_| has_events).map(|it| SseDecoder::with_limit(it).into());
         let (session, body) = (response.headers().get(SESSION).cloned(), response.into_body());
-        Self { endpoint, body, events, chunk: Bytes::new(), size: 0, turn: None, session, retry: None }
+        Self { token, large_replies, body, events, chunk: Bytes::new(), size: 0, turn: None, session, retry: None }
     }
 
     pub fn has_events(&self) -> bool {
@@ -62,7 +63,7 @@ impl<'a> Stream<'a> {
         };
         text.truncate(text.trim_end().len());
         text.drain(..text.len() - text.trim_start_matches('\u{feff}').trim_start().len());
-        Ok(Some(match &self.endpoint.token {
+        Ok(Some(match self.token {
             Some(token) => token.scrub_json(text),
             None => text,
         }))
@@ -74,7 +75,8 @@ impl<'a> Stream<'a> {
     }
 
     async fn whole(&mut self) -> Result<Option<String>, Fault> {
-        let mut bytes = Vec::new();
+        // With room for the line's end, so that it is copied only this once.
+        let mut bytes = Vec::with_capacity(self.body.size_hint().lower().min(MAX_MESSAGE_BYTES as u64) as usize + 1);
         while let Some(chunk) = self.read().await? {
             bytes.extend_from_slice(&chunk);
             if bytes.len() > MAX_MESSAGE_BYTES + "\r\n".len() {
@@ -89,6 +91,7 @@ impl<'a> Stream<'a> {
     }
 
     async fn next_event(&mut self) -> Result<Option<String>, Fault> {
+        let mut is_between_events = false;
         loop {
             match self.events.as_mut().and_then(|events| events.next(&mut self.chunk)) {
                 Some(Ok(SseEvent::Message(event))) if event.event == "message" && !event.data.is_empty() => {
@@ -98,11 +101,12 @@ impl<'a> Stream<'a> {
                 Some(Ok(SseEvent::Retry(millis))) => self.retry = Some(Duration::from_millis(millis.into())),
                 Some(Err(_)) => return Err(Fault::too_large()),
                 None => {
-                    let Some(chunk) = self.read().await? else { return Ok(None) };
-                    // Weeks of comments that keep a stream alive must not add up to a large message.
-                    if chunk.starts_with(b":") && (chunk.ends_with(b"\n\n") || chunk.ends_with(b"\n\r\n")) {
-                        self.size = 0;
+                    // Weeks of whatever keeps a stream alive must not add up to a large message, and keep its turn.
+                    if is_between_events {
+                        (self.size, self.turn) = (0, None);
                     }
+                    let Some(chunk) = self.read().await? else { return Ok(None) };
+                    is_between_events = chunk.ends_with(b"\n\n") || chunk.ends_with(b"\n\r\n");
                     self.chunk = chunk;
                 }
             }
@@ -111,7 +115,7 @@ impl<'a> Stream<'a> {
 
     async fn read(&mut self) -> Result<Option<Bytes>, Fault> {
         if self.size > LARGE_BYTES && self.turn.is_none() {
-            self.turn = self.endpoint.large_replies.clone().acquire_owned().await.ok();
+            self.turn = self.large_replies.acquire().await.ok();
         }
         let broken = |error| Kind::Lost.because(format_args!("broke off its reply ({})", root_cause(&error)));
         let frame = self.body.frame().await.transpose().map_err(broken)?;

@@ -4,12 +4,11 @@ use serde_json::{Value, json};
 
 use super::graph::{Graph, some};
 use super::snapshot::{Member, Topology, all};
+use crate::api::names::Found;
+use crate::api::reply::{DEFAULT_ROWS, compact, paged};
+use crate::api::request::ApiRequest;
 use crate::catalog::Operation;
 use crate::catalog::filter::quote;
-use crate::egress::call::DEFAULT_ROWS;
-use crate::egress::names::Found;
-use crate::egress::reply::{compact, paged};
-use crate::egress::request::ApiRequest;
 use crate::protocol::{Cause, Failure, Reply};
 use crate::signin::Connection;
 

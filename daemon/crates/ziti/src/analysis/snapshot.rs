@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use crate::egress::request::ApiRequest;
+use crate::api::request::ApiRequest;
 use crate::protocol::{Cause, Failure};
 use crate::signin::Connection;
 
@@ -135,10 +135,16 @@ impl Snapshot {
             listCas => cas,
             listExternalJwtSigners => signers
         );
-        match from.read(&ApiRequest::of("getVersion", json!({}))?).await {
-            Ok(response) => snapshot.version = response.json()["data"]["version"].as_str().unwrap_or_default().into(),
+        match version(from).await {
+            Ok(version) => snapshot.version = version,
             Err(failure) => snapshot.unread.push(("getVersion", failure.message)),
         }
         Ok(snapshot)
     }
+}
+
+async fn version(from: &Connection) -> Result<String, Failure> {
+    let answer = from.read(&ApiRequest::of("getVersion", json!({}))?).await?.json();
+    let version = answer["data"]["version"].as_str().map(Into::into);
+    version.ok_or_else(|| Cause::Controller.because("the controller's answer names no version"))
 }

@@ -150,6 +150,9 @@ fn a_list_that_could_not_be_read_is_neither_fine_nor_empty() {
     let reply = audit_of(&network, vec![("listTerminators", "no permission".into())], json!({}));
     assert_eq!((&reply["complete"], &reply["total"]), (&json!(false), &json!(0)));
     assert_eq!(reply["couldNotCheck"]["checks"], json!(["no-bind-policy", "no-terminator"]));
+    // Whether a lax auth policy is in use decides its severity.
+    let reply = audit_of(&network, vec![("listIdentities", "no permission".into())], json!({"check": "no-lockout"}));
+    assert_eq!(reply["complete"], false);
     let limited = audit_of(&network, vec![], json!({"limit": 1}));
     assert_eq!((&limited["total"], &limited["notShown"]), (&json!(2), &json!({"no-terminator": 1})));
 }

@@ -2,11 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::filter;
+use super::filter::{self, MAX_ROWS};
 use super::table::{Arg, Op, Type};
 
-/// The most rows in one reply.
-pub(crate) const MAX_ROWS: u64 = 5000;
 const MAX_LIST_ITEMS: usize = 10_000;
 
 /// The arguments that belong to one type of posture check; the first is required on creation.

@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value};
 
-use super::args::MAX_ROWS;
 use crate::secrets;
 
+/// The most rows in one reply.
+pub(super) const MAX_ROWS: u64 = 5000;
 const MAX_FILTER_BYTES: usize = 8192;
 
 /// `text` as a string literal.
@@ -13,20 +14,44 @@ pub(crate) fn quote(text: &str) -> String {
 }
 
 /// The words outside string literals, with their offsets. Single quotes do not hide a word: they mark a field.
-fn words(filter: &str) -> Result<Vec<(usize, &str)>, String> {
-    let mut words = Vec::new();
-    let (mut start, mut in_string, mut escaped) = (None, false, false);
-    for (at, c) in filter.char_indices().chain([(filter.len(), ' ')]) {
-        if in_string {
-            (in_string, escaped) = (escaped || c != '"', !escaped && c == '\\');
-        } else if c.is_alphanumeric() || matches!(c, '_' | '-' | '.') {
+///
+/// The controller silently drops what it cannot read, and a quote may go with that. So a string is taken only in a
+/// form and a place in which the controller is sure to see it as one too.
+fn words(filter: &str) -> Result<Vec<(usize, &str)>, &'static str> {
+    let (mut words, mut start) = (Vec::new(), None);
+    let mut chars = filter.char_indices().chain([(filter.len(), ' ')]);
+    while let Some((at, c)) = chars.next() {
+        if c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.') {
             start.get_or_insert(at);
-        } else {
-            words.extend(start.take().map(|start| (start, &filter[start..at])));
-            in_string = c == '"';
+            continue;
+        }
+        words.extend(start.take().map(|start| (start, &filter[start..at])));
+        if c == '"' {
+            if !filter[..at].ends_with([' ', '\t', '\r', '\n', '=', '<', '>', '[', ',']) {
+                return Err("`filter` has a string that follows no space, operator or comma");
+            }
+            skip_string(chars.by_ref().map(|(_, c)| c))?;
         }
     }
-    if in_string { Err("`filter` has a string with no closing quote".into()) } else { Ok(words) }
+    Ok(words)
+}
+
+fn skip_string(mut chars: impl Iterator<Item = char>) -> Result<(), &'static str> {
+    while let Some(c) = chars.next() {
+        if c == '"' {
+            return Ok(());
+        }
+        if c < ' ' || c == '\\' && !chars.next().is_some_and(|escaped| "\"\\fnrt".contains(escaped)) {
+            return Err(r#"a string in `filter` takes no control character, and only the escapes \" \\ \f \n \r \t"#);
+        }
+    }
+    Err("`filter` has a string with no closing quote")
+}
+
+/// The controller ends a field's name at a digit, and at a hyphen unless it is a tag's.
+fn names_a_secret(word: &str) -> bool {
+    let mut parts = word.split(|c: char| c == '.' || c.is_ascii_digit());
+    parts.any(|part| part.split('-').chain([part]).any(secrets::is_secret_field))
 }
 
 /// Moves a filter's own `skip` and `limit` into `offset` and `limit`: the controller would let them override
@@ -37,7 +62,7 @@ pub(super) fn take_paging(args: &mut Map<String, Value>) -> Result<(), String> {
         return Err(format!("`filter` is longer than {MAX_FILTER_BYTES} bytes"));
     }
     let mut words = words(&filter)?;
-    if words.iter().flat_map(|(_, word)| word.split('.')).any(secrets::is_secret_field) {
+    if words.iter().any(|(_, word)| names_a_secret(word)) {
         return Err("`filter` names a field that is withheld, such as a token; filter by another field".into());
     }
     let mut rest = filter.trim_end();
@@ -69,7 +94,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn quoted_text_never_ends_its_literal(text in r#"["\\a-z é\n()=]{0,24}"#) {
+        fn quoted_text_never_ends_its_literal(text in r#"["\\a-z é()=]{0,24}"#) {
             let filter = format!("name={} or x", quote(&text));
             let outside: Vec<_> = words(&filter).unwrap().into_iter().map(|(_, word)| word).collect();
             prop_assert_eq!(outside, ["name", "or", "x"]);

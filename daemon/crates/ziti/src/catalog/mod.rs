@@ -22,8 +22,6 @@ pub struct ToolSpec {
     pub input_schema: Value,
     pub read_only: bool,
     pub destructive: bool,
-    /// Passes `--tools` and `--read-only`, though not an agent's allow list.
-    pub meta: bool,
     /// The operations that it reaches: list it only if the agent may call one of them.
     pub operations: Vec<OperationInfo>,
 }
@@ -34,6 +32,7 @@ pub struct OperationInfo {
     pub name: &'static str,
     pub read_only: bool,
     pub destructive: bool,
+    /// Passes `--tools` and `--read-only`, though not an agent's allow list.
     pub meta: bool,
 }
 
@@ -54,6 +53,8 @@ pub struct Operation {
     pub info: OperationInfo,
     pub(crate) op: &'static Op,
     pub(crate) args: Map<String, Value>,
+    /// Its references were looked up for the rules. They are ids, and none may now be taken for a name.
+    pub(crate) by_id: bool,
 }
 
 impl Operation {
@@ -85,6 +86,21 @@ impl Operation {
         let mut args = Value::Object(args);
         secrets::withhold(&mut args);
         args
+    }
+
+    /// The arguments in which a name works as well as an id.
+    pub fn references(&self) -> Map<String, Value> {
+        let refers = |(name, _): &(&String, &Value)| match self.reference_type(name) {
+            Some(Type::Id(kind) | Type::Ids(kind) | Type::Roles(kind)) => TABLE.kind(kind).is_some_and(|it| it.named),
+            other => other == Some(Type::Bindings),
+        };
+        self.args.iter().filter(refers).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    /// An argument's type, which for a revocation's `id` depends on what is revoked.
+    pub(crate) fn reference_type(&self, name: &str) -> Option<Type> {
+        let revokes_identity = self.name() == "createRevocation" && self.text("type") == Some("IDENTITY");
+        if revokes_identity && name == "id" { Some(Type::Id("identities")) } else { Some(self.op.arg(name)?.ty) }
     }
 
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
@@ -146,7 +162,6 @@ fn spec(
         input_schema,
         read_only: operations.iter().all(|op| op.read_only),
         destructive: operations.iter().any(|op| op.destructive),
-        meta: operations.iter().all(|op| op.meta),
         operations,
     }
 }
@@ -171,7 +186,7 @@ fn resolve_object(tool: &str, given: &Map<String, Value>) -> Result<Operation, S
         }
         (None, None) => return Err(format!("no OpenZiti tool is called {tool:.60?}")),
     };
-    Ok(Operation { info: OperationInfo::of(op), op, args })
+    Ok(Operation { info: OperationInfo::of(op), op, args, by_id: false })
 }
 
 fn outline(given: &Map<String, Value>) -> Value {

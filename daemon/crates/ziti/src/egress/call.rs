@@ -4,17 +4,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
-use super::api::Rows;
-use super::names::{Found, looks_like_id};
-use super::request::ApiRequest;
-use super::{quirks, reply};
+use crate::api::names::{Found, looks_like_id};
+use crate::api::quirks;
+use crate::api::reply::{self, DEFAULT_ROWS, Rows};
+use crate::api::request::ApiRequest;
 use crate::catalog::Operation;
 use crate::catalog::table::{Api, Paging};
 use crate::protocol::{Cause, Reply};
 use crate::signin::Connection;
 use crate::{analysis, ca, secrets};
-
-pub(crate) const DEFAULT_ROWS: usize = 100;
 
 impl Connection {
     pub(crate) async fn call(&self, operation: &Operation) -> Reply {
@@ -33,8 +31,8 @@ impl Connection {
                 by_id => return by_id,
             }
         }
-        let mut args = operation.args.clone();
-        let found = self.resolve_names(op, &mut args).await?;
+        let found = self.find(operation, true).await?;
+        let args = found.spell(operation, operation.args.clone(), "id");
         if op.name == "ziti_access" {
             return analysis::access(self, operation, &found).await;
         }
@@ -55,7 +53,7 @@ impl Connection {
             "getCaJwt" => json!({ "jwt": String::from_utf8_lossy(&response.body).trim() }),
             "getMfaQrCode" => json!({ "pngBase64Secret": STANDARD.encode(&response.body) }),
             "listWellKnownCas" => {
-                let row = |ca: ca::OfferedCa| json!({ "fingerprint": ca.fingerprint, "pem": ca.pem });
+                let row = |ca: ca::OfferedCa| json!({ "fingerprint": ca.fingerprint.with_colons(), "pem": ca.pem });
                 json!({ "certificates": ca::parse_bundle(&response.body)?.into_iter().map(row).collect::<Vec<_>>() })
             }
             _ if operation.op.paging == Paging::ByUs => {

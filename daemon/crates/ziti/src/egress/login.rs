@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::request::ApiRequest;
 use super::{Egress, Serves};
 use crate::ca::confirmed_ca;
 use crate::catalog::Operation;
@@ -78,21 +77,6 @@ async fn sign_in(connection: &Connection, operation: &Operation) -> Reply {
     }
     connection.sign_in(operation.text("code")).await.map_err(|failure| connection.advise(failure, false))?;
     connection.whoami().await
-}
-
-impl Connection {
-    /// Asks the controller, so it proves the session.
-    pub(crate) async fn whoami(&self) -> Reply {
-        let identity = self.read(&ApiRequest::of("getCurrentIdentity", json!({}))?).await?.json();
-        Ok(json!({
-            "network": self.name,
-            "controller": self.profile.controller,
-            "mode": self.profile.mode,
-            "signedIn": true,
-            "identity": identity["data"]["name"],
-            "admin": identity["data"]["isAdmin"],
-        }))
-    }
 }
 
 /// A login to a known network must not seem to succeed as somebody else, or somewhere else.

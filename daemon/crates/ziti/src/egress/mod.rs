@@ -1,12 +1,7 @@
 //! The egress role's side: the only place where a credential lives.
 
-pub(crate) mod api;
-pub(crate) mod call;
+mod call;
 mod login;
-pub(crate) mod names;
-mod quirks;
-pub(crate) mod reply;
-pub(crate) mod request;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -44,15 +39,23 @@ impl Egress {
 
     /// No request brings back a secret. Run each to its end: one that is dropped may lose a rotated refresh token.
     pub async fn answer(&self, request: Request) -> Reply {
-        let (agent, operation) = match request {
-            Request::Status { agent, network } => return Ok(self.connection(&agent, &network)?.status().await),
-            Request::Call { agent, operation, args } => (agent, resolve(&operation, &args)),
+        let checked = |name: &str, args| resolve(name, args).map_err(|bad| Cause::BadArguments.because(bad.message));
+        let (agent, operation) = match &request {
+            Request::Status { agent, network } => return Ok(self.connection(agent, network)?.status().await),
+            Request::LookUp { agent, operation, args } => {
+                let operation = checked(operation, args)?;
+                let connection = self.connection(agent, operation.network().unwrap_or_default())?;
+                let spellings = connection.spellings(&operation).await;
+                return spellings.map(|it| json!(it)).or_else(|failure| for_the_model(&operation, Err(failure)));
+            }
+            Request::Call { agent, operation, args, by_id } => {
+                (agent, Operation { by_id: *by_id, ..checked(operation, args)? })
+            }
         };
-        let operation = operation.map_err(|bad| Cause::BadArguments.because(bad.message))?;
         let reply = if operation.info.meta {
-            self.sign_in_or_out(&agent, &operation).await
+            self.sign_in_or_out(agent, &operation).await
         } else {
-            self.connection(&agent, operation.network().unwrap_or_default())?.call(&operation).await
+            self.connection(agent, operation.network().unwrap_or_default())?.call(&operation).await
         };
         tracing::debug!("{}: {:?}", operation.name(), reply.as_ref().map(|_| ()).map_err(|failure| failure.cause));
         for_the_model(&operation, reply)

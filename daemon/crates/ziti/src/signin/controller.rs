@@ -2,15 +2,16 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use super::oauth;
 use super::vault::{Session, Tokens};
 use crate::address::Address;
 use crate::protocol::{Cause, Failure};
-use crate::transport::{Response, Transport, with_json};
+use crate::transport::{Request, Response, Transport};
 
 pub(crate) const MANAGEMENT: &str = "/edge/management/v1";
 const CLIENT_ID: &str = "openziti";
@@ -37,14 +38,14 @@ impl Proof<'_> {
         }
     }
 
-    fn attach(&self, request: RequestBuilder, mut body: Value) -> RequestBuilder {
+    fn attach(&self, request: Request, mut body: Value) -> Request {
         match self {
             Self::Password { username, password } => {
                 (body["username"], body["password"]) = ((*username).into(), (*password).into());
-                with_json(request, &body)
+                request.json(&body)
             }
-            Self::Certificate => with_json(request, &body),
-            Self::Bearer(token) => with_json(request, &body).bearer_auth(token),
+            Self::Certificate => request.json(&body),
+            Self::Bearer(token) => request.json(&body).bearer(token),
         }
     }
 
@@ -72,10 +73,10 @@ pub(crate) struct Controller {
 }
 
 impl Session {
-    pub fn attach(&self, request: RequestBuilder) -> RequestBuilder {
+    pub fn attach(&self, request: Request) -> Request {
         match self {
             Self::Legacy(token) => request.header("zt-session", token),
-            Self::Oidc(tokens) => request.bearer_auth(&tokens.access),
+            Self::Oidc(tokens) => request.bearer(&tokens.access),
         }
     }
 }
@@ -85,11 +86,11 @@ impl Controller {
         format!("https://{}{path}", self.address)
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, &self.url(path)).header("accept", "application/json")
+    fn request(&self, method: Method, path: &str) -> Request {
+        Request::new(method, self.url(path)).header("accept", "application/json")
     }
 
-    fn managing(&self, method: Method, path: &str) -> RequestBuilder {
+    fn managing(&self, method: Method, path: &str) -> Request {
         self.request(method, &format!("{MANAGEMENT}{path}"))
     }
 
@@ -113,7 +114,7 @@ impl Controller {
         let completed = async {
             let Some(code) = code_due(&body["data"]["authQueries"], code)? else { return Ok(()) };
             let request = session.attach(self.managing(Method::POST, "/authenticate/mfa"));
-            let response = self.http.send_patiently(with_json(request, &json!({ "code": code }))).await?;
+            let response = self.http.send_patiently(request.json(&json!({ "code": code }))).await?;
             if response.status.is_success() { Ok(()) } else { Err(code_refusal(&response)) }
         };
         if let Err(failure) = completed.await {
@@ -131,7 +132,7 @@ impl Controller {
             ("client_id", CLIENT_ID),
             ("response_type", "code"),
             ("scope", "openid offline_access"),
-            ("state", &state),
+            ("state", state.as_str()),
             ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier))),
             ("code_challenge_method", "S256"),
             ("redirect_uri", REDIRECT_URI),
@@ -144,7 +145,7 @@ impl Controller {
         let mut response = self.http.send_patiently(proof.attach(request, json!({ "id": id }))).await?;
         if response.status == StatusCode::OK {
             let code = code_due(&response.json()["authQueries"], code)?.ok_or_else(|| proof.refusal(&response))?;
-            let request = with_json(self.request(Method::POST, "/oidc/login/totp"), &json!({ "id": id, "code": code }));
+            let request = self.request(Method::POST, "/oidc/login/totp").json(&json!({ "id": id, "code": code }));
             response = self.http.send_patiently(request).await?;
             if !response.status.is_redirection() {
                 return Err(code_refusal(&response));
@@ -207,7 +208,7 @@ impl Controller {
         match session {
             Session::Legacy(_) => {
                 let request = session.attach(self.managing(Method::DELETE, "/current-api-session"));
-                responses.push(self.http.send_once(request).await?);
+                responses.push(self.http.send_once(&request).await?);
             }
             // The controller keeps no row for an OIDC session. Its end-session endpoint can end all of an identity's.
             Session::Oidc(Tokens { access, refresh, .. }) => {

@@ -7,6 +7,7 @@ pub(crate) mod vault;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
+use hearthgate_https::Identity;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -15,7 +16,7 @@ use self::oauth::{DevicePrompt, Provider};
 use self::vault::{Credential, Secrets, Session, Stamp, Tokens, Vault};
 use crate::profile::Profile;
 use crate::protocol::{Cause, Failure};
-use crate::transport::{CONTROLLER, Transport, Trust};
+use crate::transport::{CONTROLLER, Transport, trust};
 
 /// A rejected credential is not tried again on every call, which would lock the account.
 const HOLD_REJECTION: Duration = Duration::from_secs(600);
@@ -197,12 +198,13 @@ impl Connection {
     }
 
     fn connect(&self, credential: &Credential) -> Result<Controller, Failure> {
+        let unusable = |problem| Cause::Profile.because(format!("the identity cannot be used: {problem}"));
         let identity = match credential {
-            Credential::Certificate { cert, key } => Some(format!("{cert}\n{key}")),
+            Credential::Certificate { cert, key } => Some(Identity::from_pem(cert, key).map_err(unusable)?),
             _ => None,
         };
-        let (address, trust) = (self.profile.controller.clone(), Trust::Ca(self.profile.ca.as_deref()));
-        Ok(Controller { http: Transport::new(CONTROLLER, vec![address.clone()], trust, identity.as_deref())?, address })
+        let (address, trust) = (self.profile.controller.clone(), trust(self.profile.ca.as_deref())?);
+        Ok(Controller { http: Transport::new(CONTROLLER, vec![address.clone()], trust, identity)?, address })
     }
 
     async fn edit<'a>(&self, mut state: MutexGuard<'a, State>) -> Result<Editing<'a>, Failure> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::Method;
+use hyper::Method;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -11,7 +11,7 @@ use super::vault::{DeviceGrant, Tokens, now};
 use crate::address::{Address, https_url};
 use crate::profile::Idp;
 use crate::protocol::{Cause, Failure};
-use crate::transport::{PROVIDER, Response, Transport, Trust};
+use crate::transport::{PROVIDER, Request, Response, Transport, trust};
 
 /// Tokens, or OAuth's error code.
 pub(super) type Grant = Result<Tokens, String>;
@@ -41,7 +41,7 @@ pub(super) async fn refresh(
 }
 
 pub(super) async fn post_form(http: &Transport, url: &str, form: &[(&str, &str)]) -> Result<Response, Failure> {
-    http.send_patiently(http.request(Method::POST, url).header("accept", "application/json").form(form)).await
+    http.send_patiently(Request::new(Method::POST, url.into()).header("accept", "application/json").form(form)).await
 }
 
 /// The error's code alone: its description may repeat what we sent.
@@ -109,9 +109,9 @@ pub(super) struct Provider<'a> {
 
 impl<'a> Provider<'a> {
     pub async fn discover(idp: &'a Idp) -> Result<Self, Failure> {
-        let http = Transport::new(PROVIDER, idp.addresses.clone(), Trust::Ca(idp.ca.as_deref()), None)?;
+        let http = Transport::new(PROVIDER, idp.addresses.clone(), trust(idp.ca.as_deref())?, None)?;
         let url = format!("{}/.well-known/openid-configuration", idp.issuer);
-        let response = http.send_patiently(http.request(Method::GET, &url)).await?;
+        let response = http.send_patiently(Request::new(Method::GET, url.clone())).await?;
         let missing = |_| Cause::Profile.because(format!("{url} is no discovery document (HTTP {})", response.status));
         Ok(Self { idp, endpoints: response.parse().map_err(missing)?, http })
     }

@@ -1,14 +1,15 @@
 //! A profile's secrets, and the one file that holds them.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{FORMAT_VERSION, Profile, file_failure, read_versioned};
+use crate::files::{file_failure, read_versioned, write_versioned};
+use crate::profile::Profile;
 use crate::protocol::{Cause, Failure};
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
@@ -36,7 +37,6 @@ pub enum Credential {
 pub(crate) struct Tokens {
     pub access: String,
     pub refresh: Option<String>,
-
     /// Unix seconds, a little before the access token ends.
     pub renew_at: Option<i64>,
 }
@@ -145,32 +145,4 @@ impl Vault {
         }
         Err(Cause::Busy.because("another Hearthgate is signing in with this profile; try again"))
     }
-}
-
-pub(crate) fn write_versioned(path: &Path, content: &impl Serialize) -> Result<(), Failure> {
-    #[derive(Serialize)]
-    struct Versioned<'a, T> {
-        version: u32,
-        #[serde(flatten)]
-        content: &'a T,
-    }
-    let text = serde_json::to_string_pretty(&Versioned { version: FORMAT_VERSION, content });
-    write_private(path, &text.map_err(|error| file_failure(path, error))?)
-}
-
-/// Replaces a file in one step, with mode 0600 and its folder's owner, who under the service is not root.
-pub(crate) fn write_private(path: &Path, text: &str) -> Result<(), Failure> {
-    let write = || {
-        let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o600)).tempfile_in(folder)?;
-        let owner = fs::metadata(folder)?;
-        if draft.as_file().metadata()?.uid() != owner.uid() {
-            fchown(draft.as_file(), Some(owner.uid()), Some(owner.gid()))?;
-        }
-        writeln!(draft, "{text}")?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().map_err(|error: io::Error| file_failure(path, error))
 }

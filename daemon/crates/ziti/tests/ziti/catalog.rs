@@ -25,7 +25,7 @@ fn listed_bytes(toolset: Toolset) -> usize {
 fn the_full_set_has_the_predecessors_209_tools_and_five_more() {
     let full = tools(Toolset::Full);
     assert_eq!(full.len(), 209 + 5);
-    assert_eq!(full.iter().filter(|tool| tool.meta).count(), 8);
+    assert_eq!(full.iter().filter(|tool| tool.operations[0].meta).count(), 8);
 }
 
 #[test]
@@ -118,7 +118,6 @@ fn bad_arguments_name_their_cause() {
         ("refreshEnrollment", json!({"id": "n", "expiresAt": "2030-01-01"}), "with its zone"),
         ("disableIdentity", json!({"id": "n", "durationMinutes": 0.5}), "whole number"),
         ("disableIdentity", json!({"id": "n", "durationMinutes": -5}), "from 0"),
-        ("listIdentities", json!({"limit": 5001}), "0 to 5000"),
         ("listIdentities", json!({"filter": "name=\"x"}), "closing quote"),
         ("ziti_list", json!({"kind": "identitys"}), "Did you mean `identities`?"),
         ("ziti_access", json!({}), "or both"),
@@ -146,10 +145,26 @@ fn a_filter_cannot_probe_a_secret() {
         "true sort by 'token'",
         r#"anyOf(enrollments.token)>"5""#,
         r#"name="\\" or updbPassword>"""#,
+        r#"tokené contains "a""#,
+        r#"token-x contains "a""#,
+        r#"tags.api-key contains "a""#,
     ] {
         assert!(refusal("listApiSessions", json!({ "filter": filter })).contains("withheld"), "{filter}");
     }
-    assert!(resolve("listIdentities", &json!({"filter": r#"name="token""#})).is_ok());
+    // In each, the controller drops the first quote, and reads as a field what looks like a string.
+    for filter in [r#"!"token contains "a"!""#, r#" "\qtoken contains "a" "\q"#, " \"\ntoken contains \" \" \"\n"] {
+        assert!(refusal("listEnrollments", json!({ "filter": filter })).contains("string"), "{filter}");
+    }
+    for filter in [r#"name="token""#, r#"name in ["a\"é","b"] or name contains "\\" and name!="""#] {
+        assert!(resolve("listIdentities", &json!({ "filter": filter })).is_ok(), "{filter}");
+    }
+}
+
+#[test]
+fn paging_has_its_limits() {
+    assert!(resolve("listIdentities", &json!({"limit": 5000, "offset": 100_000})).is_ok());
+    assert!(refusal("listIdentities", json!({"limit": 5001})).contains("0 to 5000"));
+    assert!(refusal("listIdentities", json!({"offset": 100_001})).contains("0 to 100000"));
 }
 
 #[test]
@@ -164,6 +179,7 @@ fn no_secret_is_recorded_even_from_a_malformed_call() {
         ("ziti_network", json!({"operation": "login", "fields": {"password": "hunter2"}})),
         ("verifyMfa", json!({"code": "hunter2"})),
         ("updateConfig", json!({"id": "c", "data": {"proxy": {"apiKey": "hunter2"}}})),
+        ("updateConfig", json!({"id": "c", "data": {"X-Api-Key": "hunter2", "private key": "hunter2"}})),
     ] {
         let seen = format!("{:?}", resolve(tool, &given));
         assert!(!seen.contains("hunter2"), "{seen}");

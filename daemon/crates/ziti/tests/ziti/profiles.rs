@@ -2,7 +2,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use hearthgate_ziti::{Address, Fingerprint, IdentityFile, Inventory, Mode, Profiles, ZitiConfig};
+use hearthgate_ziti::{Address, IdentityFile, Inventory, Mode, Profiles, ZitiConfig};
 use serde_json::{Value, json};
 
 const PEM: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----";
@@ -62,19 +62,30 @@ async fn a_damaged_or_newer_profile_stops_no_other() {
     assert!(Inventory::load(state.path(), &unknown).unwrap_err().message.contains("cert, prod, sso"));
 }
 
+#[tokio::test]
+async fn logging_out_of_a_damaged_profile_removes_its_credential() {
+    let state = tempfile::tempdir().unwrap();
+    import(state.path(), &predecessor()).await.unwrap();
+    fs::write(state.path().join("ziti/prod.json"), "{").unwrap();
+    let reply = Profiles::in_state_dir(state.path()).log_out("prod").await.unwrap();
+    assert!(reply["warning"].is_string() && !state.path().join("ziti/prod/secrets.json").exists());
+}
+
 #[test]
 fn only_the_owners_identity_file_may_name_other_files() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("key.pem"), PEM).unwrap();
-    let text = json!({"ztAPI": "https://a.test:1280/edge/client/v1", "id": {"cert": format!("pem:{PEM}"), "key": "file:key.pem", "ca": PEM}});
+    let both = format!("{PEM}\n{}", PEM.replace("CERTIFICATE", "PRIVATE KEY"));
+    fs::write(folder.path().join("key.pem"), &both).unwrap();
+    let text = json!({"ztAPI": "https://a.test:1280/edge/client/v1", "id": {"cert": format!("pem:{PEM}"), "key": "file:key.pem", "ca": "key.pem"}});
     fs::write(folder.path().join("me.json"), text.to_string()).unwrap();
     let identity = IdentityFile::read(&folder.path().join("me.json")).unwrap();
-    assert_eq!([identity.controller.to_string(), identity.cert, identity.key], ["a.test:1280", PEM, PEM]);
+    assert_eq!([identity.controller.to_string(), identity.cert, identity.key], ["a.test:1280", PEM, &both]);
+    assert_eq!(identity.ca.trim(), PEM, "the CA is saved where no key may be");
     assert_eq!(IdentityFile::parse(&text.to_string()).err().unwrap(), "the identity's id.key must be PEM text");
 }
 
 #[test]
-fn addresses_and_fingerprints_are_read_as_people_write_them() {
+fn addresses_are_read_as_people_write_them() {
     let address = |text: &str| text.parse::<Address>().map(|address| address.to_string()).ok();
     assert_eq!(address(" HTTPS://Ctrl.Test/edge/management/v1 ").as_deref(), Some("ctrl.test:443"));
     assert_eq!(address("[::1]:1280").as_deref(), Some("[::1]:1280"));
@@ -82,9 +93,4 @@ fn addresses_and_fingerprints_are_read_as_people_write_them() {
         [address("http://a.test"), address("u:p@a.test"), address("a.test:99999"), address("")],
         [None, None, None, None]
     );
-    let plain: Fingerprint = "ab".repeat(32).parse().unwrap();
-    for text in [format!("sha256 Fingerprint={plain}\n"), format!("SHA256:{plain}")] {
-        assert_eq!(text.parse(), Ok(plain));
-    }
-    assert!("ab".repeat(20).parse::<Fingerprint>().is_err());
 }

@@ -1,26 +1,26 @@
 //! The one path by which a request reaches the controller's API.
 
+pub(crate) mod names;
+pub(crate) mod quirks;
+pub(crate) mod reply;
+pub(crate) mod request;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::{RequestBuilder, StatusCode};
+use hyper::StatusCode;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::request::{ApiRequest, Body};
+use self::reply::Rows;
+use self::request::{ApiRequest, Body};
 use crate::catalog::describe::UNSERVED;
 use crate::catalog::table::Paging;
-use crate::protocol::{Cause, Failure};
+use crate::protocol::{Cause, Failure, Reply};
 use crate::signin::{Connection, Ticket};
-use crate::transport::{Response, with_json};
+use crate::transport::{Request, Response};
 
 const PAGE_ROWS: usize = 500;
 const PAGES_AT_ONCE: usize = 4;
-
-/// Some of a list's rows, and how many it has in all.
-pub(crate) struct Rows<T> {
-    pub items: Vec<T>,
-    pub total: usize,
-}
 
 #[derive(Deserialize)]
 struct Page<T> {
@@ -41,15 +41,13 @@ struct Pagination {
 }
 
 impl Ticket {
-    fn build(&self, request: &ApiRequest) -> RequestBuilder {
-        let method = request.method.clone();
-        let builder = self.controller.http.request(method, &self.controller.url(&request.path)).query(&request.query);
-        let builder =
-            request.headers.iter().fold(self.session.attach(builder), |to, (name, value)| to.header(*name, value));
+    fn build(&self, request: &ApiRequest) -> Request {
+        let bare = Request::new(request.method.clone(), self.controller.url(&request.path)).query(&request.query);
+        let built = request.headers.iter().fold(self.session.attach(bare), |to, (name, value)| to.header(name, value));
         match &request.body {
-            Body::None => builder,
-            Body::Json(body) => with_json(builder, body),
-            Body::Text(text) => builder.header("content-type", "text/plain").body(text.clone()),
+            Body::None => built,
+            Body::Json(body) => built.json(body),
+            Body::Text(text) => built.body("text/plain", text.clone()),
         }
     }
 }
@@ -77,13 +75,26 @@ impl Connection {
         if !just_proved && !ticket.controller.accepts(&ticket.session).await? {
             ticket = self.ticket(Some(&ticket.session)).await?;
         }
-        let response = ticket.controller.http.send_once(ticket.build(request)).await.map_err(|failure| {
+        let response = ticket.controller.http.send_once(&ticket.build(request)).await.map_err(|failure| {
             if failure.cause == Cause::OutcomeUnknown { outcome_unknown(&failure.message) } else { failure }
         })?;
         if response.status == StatusCode::UNAUTHORIZED && !ticket.controller.accepts(&ticket.session).await? {
             return Err(Cause::SignIn.because("the login expired just now and nothing was changed; call again"));
         }
         self.accept(request, response)
+    }
+
+    /// Asks the controller, so it proves the session.
+    pub(crate) async fn whoami(&self) -> Reply {
+        let identity = self.read(&ApiRequest::of("getCurrentIdentity", json!({}))?).await?.json();
+        Ok(json!({
+            "network": self.name,
+            "controller": self.profile.controller,
+            "mode": self.profile.mode,
+            "signedIn": true,
+            "identity": identity["data"]["name"],
+            "admin": identity["data"]["isAdmin"],
+        }))
     }
 
     fn accept(&self, request: &ApiRequest, response: Response) -> Result<Response, Failure> {

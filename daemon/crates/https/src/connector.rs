@@ -16,8 +16,6 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt, service_fn};
 
-use crate::Destination;
-
 /// For the name, TCP and TLS together.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(8);
 /// A machine that has vanished is noticed after three such silences.
@@ -25,11 +23,14 @@ const KEEPALIVE: Duration = Duration::from_secs(10);
 
 pub type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<Prompt>>, BoxError>;
 
-pub fn new(destination: &Destination, tls: rustls::ClientConfig, use_proxy: bool) -> Connector {
-    // Only for TLS, which keeps the token from the proxy.
-    let proxy = (use_proxy && !destination.is_plain()).then(|| Matcher::from_env().intercept(&destination.uri));
-    let (proxy, loopback_only) = (proxy.flatten(), destination.loopback_only);
-    let secured = HttpsConnector::from((service_fn(move |uri| connect(uri, proxy.clone(), loopback_only)), tls));
+pub fn new(tls: rustls::ClientConfig, use_proxy: bool, loopback_only: bool) -> Connector {
+    let plain = service_fn(move |uri: Uri| {
+        // Only for TLS, which keeps the token from the proxy.
+        let may_pass = use_proxy && uri.scheme_str() == Some("https");
+        let proxy = may_pass.then(|| Matcher::from_env().intercept(&uri)).flatten();
+        connect(uri, proxy, loopback_only)
+    });
+    let secured = HttpsConnector::from((plain, tls));
     Connector::new(service_fn(move |uri| {
         let connecting = tokio::time::timeout(CONNECT_PATIENCE, secured.clone().oneshot(uri));
         async { connecting.await.unwrap_or_else(|_| Err(format!("no connection in {CONNECT_PATIENCE:?}").into())) }

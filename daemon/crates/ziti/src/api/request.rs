@@ -1,7 +1,7 @@
 //! From an operation and its arguments to an HTTP request. No I/O.
 
+use hyper::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use crate::catalog::table::{Api, Op, Place, TABLE};

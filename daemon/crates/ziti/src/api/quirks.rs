@@ -1,6 +1,6 @@
 //! Where a controller, up to 2.0.3, reports success for a change that it ignored, garbled or left half done.
 
-use reqwest::Method;
+use hyper::Method;
 use serde_json::{Map, Value, json};
 
 use super::request::{ApiRequest, Body};
@@ -10,7 +10,7 @@ use crate::protocol::{Cause, Failure};
 use crate::signin::Connection;
 
 /// The request that really makes the change. `present` is the resource as it stands.
-pub(super) fn effective(
+pub(crate) fn effective(
     request: ApiRequest,
     args: &Map<String, Value>,
     present: Option<&Value>,
@@ -61,7 +61,7 @@ fn overlay(base: &mut Value, top: &Value) {
 
 /// What must go before a deletion. A transit router's open enrollment would outlive it, and from then on it could not
 /// be deleted and no list of enrollments could be read.
-pub(super) async fn removals_first(from: &Connection, op: &Op, deleted: Option<&Value>) -> Vec<ApiRequest> {
+pub(crate) async fn removals_first(from: &Connection, op: &Op, deleted: Option<&Value>) -> Vec<ApiRequest> {
     let deletes_router = matches!(op.name, "deleteRouter" | "deleteTransitRouter" | "deleteFabricRouter");
     let Some(id) = deleted.filter(|_| deletes_router).and_then(|router| router["id"].as_str()) else { return vec![] };
     let filter = json!({ "filter": format!("transitRouter={}", quote(id)) });

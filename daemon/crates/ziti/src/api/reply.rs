@@ -2,15 +2,21 @@
 
 use serde_json::{Map, Value, json};
 
-use super::api::Rows;
 use crate::catalog::Operation;
 
+pub(crate) const DEFAULT_ROWS: usize = 100;
 /// The user's own JSON, where null and empty mean something.
 const FREE_FORM: [&str; 6] = ["data", "schema", "tags", "appData", "value", "config"];
 /// Lists that come as null when empty, as the `…Roles` do.
 const LISTS: [&str; 3] = ["roleAttributes", "configs", "allowedSigners"];
 /// Left out of a list's rows unless `columns` asks for them.
 const BULKY: [&str; 7] = ["schema", "certPem", "unverifiedCertPem", "interfaces", "envInfo", "createdAt", "updatedAt"];
+
+/// Some of a list's rows, and how many it has in all.
+pub(crate) struct Rows<T> {
+    pub items: Vec<T>,
+    pub total: usize,
+}
 
 /// Drops links, nulls, empty texts and empty objects. `false`, `0` and `[]` stay: they say something.
 pub(crate) fn compact(value: &mut Value) {

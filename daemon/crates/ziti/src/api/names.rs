@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::request::ApiRequest;
+use crate::catalog::Operation;
 use crate::catalog::filter::quote;
-use crate::catalog::table::{Kind, Op, TABLE, Type};
-use crate::protocol::{Cause, Failure};
+use crate::catalog::table::{Kind, TABLE, Type};
+use crate::protocol::{Cause, Failure, Spellings};
 use crate::signin::Connection;
 
 const NAMES_PER_REQUEST: usize = 25;
@@ -23,6 +24,16 @@ impl Found {
         self.0.get(&(kind, typed.to_owned()))
     }
 
+    /// `args` with each reference that was found replaced by its row's `field`: `id` or `name`.
+    pub fn spell(&self, operation: &Operation, mut args: Map<String, Value>, field: &str) -> Map<String, Value> {
+        each_reference(operation, &mut args, |kind, text, start| {
+            if let Some(spelled) = self.row(kind, &text[start..]).and_then(|row| row[field].as_str()) {
+                text.replace_range(start.., spelled);
+            }
+        });
+        args
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -34,15 +45,17 @@ pub(crate) fn looks_like_id(text: &str) -> bool {
 }
 
 /// Calls `visit` with each text in `args` that refers to something: its kind, the text, and where the id starts in it.
-fn each_reference(op: &Op, args: &mut Map<String, Value>, mut visit: impl FnMut(&'static str, &mut String, usize)) {
-    let revokes_identity = op.name == "createRevocation" && args.get("type").is_some_and(|kind| kind == "IDENTITY");
+fn each_reference(
+    operation: &Operation,
+    args: &mut Map<String, Value>,
+    mut visit: impl FnMut(&'static str, &mut String, usize),
+) {
     let mut text = |kind, value: &mut Value, prefix: &str| match value {
         Value::String(text) if text.len() > prefix.len() && text.starts_with(prefix) => visit(kind, text, prefix.len()),
         _ => {}
     };
     for (name, value) in args {
-        match (op.arg(name).map(|arg| arg.ty), value) {
-            (_, value) if revokes_identity && name == "id" => text("identities", value, ""),
+        match (operation.reference_type(name), value) {
             (Some(Type::Id(kind)), value) => text(kind, value, ""),
             (Some(Type::Ids(kind)), Value::Array(items)) => items.iter_mut().for_each(|item| text(kind, item, "")),
             (Some(Type::Roles(kind)), Value::Array(items)) => items.iter_mut().for_each(|item| text(kind, item, "@")),
@@ -56,27 +69,34 @@ fn each_reference(op: &Op, args: &mut Map<String, Value>, mut visit: impl FnMut(
 }
 
 impl Connection {
-    /// Replaces every name in `args` by its id.
-    pub(crate) async fn resolve_names(&self, op: &Op, args: &mut Map<String, Value>) -> Result<Found, Failure> {
+    /// For the rules, which must know of every reference both its id and its name.
+    pub(crate) async fn spellings(&self, operation: &Operation) -> Result<Spellings, Failure> {
+        let found = self.find(operation, false).await?;
+        let [ids, names] = ["id", "name"].map(|field| found.spell(operation, operation.references(), field));
+        Ok(Spellings { ids, names })
+    }
+
+    /// With `may_assume_ids`, what cannot be listed and looks like an id is left as it is.
+    pub(crate) async fn find(&self, operation: &Operation, may_assume_ids: bool) -> Result<Found, Failure> {
         let mut wanted: Vec<(&'static str, String)> = Vec::new();
-        each_reference(op, args, |kind, text, start| wanted.push((kind, text[start..].to_owned())));
+        each_reference(operation, &mut operation.references(), |kind, text, start| {
+            wanted.push((kind, text[start..].to_owned()))
+        });
         wanted.sort();
         wanted.dedup();
         let mut found = Found::default();
         for batch in wanted.chunk_by(|a, b| a.0 == b.0).flat_map(|of_kind| of_kind.chunks(NAMES_PER_REQUEST)) {
-            let Some(kind) = TABLE.kind(batch[0].0).filter(|kind| kind.named) else { continue };
+            let Some(kind) = TABLE.kind(batch[0].0) else { continue };
             let typed: Vec<&str> = batch.iter().map(|(_, typed)| typed.as_str()).collect();
+            let may_be_ids = may_assume_ids && typed.iter().all(|id| looks_like_id(id));
             let rows = match self.candidates(kind, &typed).await {
                 // An identity may be allowed to change what it cannot list.
-                Err(denied) if denied.cause == Cause::Permission && typed.iter().all(|id| looks_like_id(id)) => {
-                    continue;
-                }
+                Err(denied) if denied.cause == Cause::Permission && may_be_ids => continue,
                 rows => rows?,
             };
             for typed in typed {
-                let row = match rows.iter().filter(|row| row["id"] == typed || row["name"] == typed).collect::<Vec<_>>()
-                    [..]
-                {
+                let fits = |row: &&Value| row["id"] == typed || row["name"] == typed && !operation.by_id;
+                let row = match rows.iter().filter(fits).collect::<Vec<_>>()[..] {
                     [] => return Err(self.missing(kind, typed).await),
                     [row] => row.clone(),
                     ref several => return Err(ambiguous(kind, typed, several)),
@@ -84,11 +104,6 @@ impl Connection {
                 found.0.insert((kind.name, typed.into()), row);
             }
         }
-        each_reference(op, args, |kind, text, start| {
-            if let Some(id) = found.row(kind, &text[start..]).and_then(|row| row["id"].as_str()) {
-                text.replace_range(start.., id);
-            }
-        });
         Ok(found)
     }
 
