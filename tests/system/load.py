@@ -171,11 +171,13 @@ class Crowd:
         assert not self.faults, self.faults
 
     def tally(self):
-        return Counter(self.endings.values())
+        return Counter(list(self.endings.values()))
 
     def audit(self, unfinished=0):
         """Holds the ledger to the replies. Gives the policy and the verdict that each tool's rows name."""
         gate, seen, verdicts = self.site.gate, set(), Counter()
+        # Its answer waits for the outcomes that are on their way.
+        gate.run("status")
         with subprocess.Popen(gate.command("ledger", "export", "--format", "jsonl"), stdout=subprocess.PIPE) as export:
             for row in map(json.loads, export.stdout):
                 if not (said := row["args"].get("text", "")).startswith("call "):

@@ -89,7 +89,8 @@ class Machine:
         work.mkdir()
         # Roles start with an empty environment, so LD_PRELOAD would not reach them.
         (etc / "ld.so.preload").write_text(f"{library}\n")
-        (etc / "hosts").write_text("127.0.0.1 localhost listed.example\n")
+        (etc / "hosts").write_text("127.0.0.1 localhost listed.example\n::1 listed.example\n")
+        (etc / "host.conf").write_text("multi on\n")
         (etc / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
         (etc / "resolv.conf").write_text("nameserver 127.0.0.1\nsearch home.test\n")
         run("mount", "-t", "overlay", "-o", f"lowerdir=/etc,upperdir={etc},workdir={work}", "overlay", "/etc")

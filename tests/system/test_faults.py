@@ -72,12 +72,25 @@ def test_wedged_roles_are_found_by_those_who_wait_on_them(gate, machine, plant):
 def test_wedged_roles_that_nobody_waits_on_are_found_by_the_watchdog(machine, plant, monkeypatch):
     monkeypatch.setenv("WATCHDOG_USEC", "3000000")
     running = plant()
-    pids = {name: running.pid(name) for name in ("core", "http")}
+    pids = {name: running.pid(name) for name in ("core", "http", "egress far")}
     for pid in pids.values():
         machine.wedge(pid)
+    until(lambda: not any(map(is_alive, pids.values())), 30)
     for name, pid in pids.items():
-        until(lambda pid=pid: not is_alive(pid), 30)
         running.recovers(name, pid)
+
+
+def test_a_ledger_role_that_keeps_dying_loses_no_row_and_doubles_none(gate):
+    site = Site(gate, echo_server(gate), FORBIDDEN)
+    with Crowd(site, TOOLS, clients=8) as crowd:
+        for _ in range(5):
+            answered = crowd.tally()[OK]
+            until(lambda answered=answered: crowd.tally()[OK] > answered + 100)
+            os.kill(until(lambda: roles(site.daemon.pid).get("ledger")), signal.SIGKILL)
+        crowd.more(200)
+    assert_the_rule_held(crowd)
+    crowd.audit()
+    assert crowd.tally()["ledger.unavailable"] and set(crowd.unrecorded) <= {CUT_OFF}
 
 
 def test_a_short_stop_costs_nothing(gate, plant):

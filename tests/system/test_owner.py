@@ -59,6 +59,13 @@ def test_a_hold_outlasts_its_reply_and_covers_the_identical_call_once(gate):
     assert stores(client) == 1
 
 
+def test_an_agent_may_have_32_holds(gate):
+    gate.configure(upstream("up"), ASK, "[approvals]\nwait = 0.01")
+    client = gate.private()
+    assert all("Waiting" in text(client.call("up_store", n=n)) for n in range(32))
+    assert "32 calls" in text(client.call("up_store", n=32)) and len(gate.json("approvals")) == 32
+
+
 def test_holds_and_approvals_expire(gate):
     gate.configure(upstream("up"), ASK, "[approvals]\nwait = 0.1\nexpire = 2")
     client = gate.private()

@@ -21,6 +21,8 @@ pub struct Role {
     /// The roles that it may ask for a channel to.
     pub peers: &'static [&'static str],
     pub starts: Starts,
+    /// By the watchdog, since its work does not come through a `Link`, which would report it frozen.
+    pub pinged: bool,
     /// Runs in the supervisor: the instances that the settings call for (`""` for a role that has one), and what each
     /// is told and handed.
     pub briefs: fn(&Settings) -> Briefs,
@@ -56,6 +58,7 @@ pub static CORE: Role = Role {
     syscalls: Syscalls::Only(&[BASE, ACCEPT]),
     peers: &["ledger", "collector", "probe", "containers", "warden", "egress", "ziti"],
     starts: Starts::AtOnce,
+    pinged: true,
     briefs: core::briefs,
     prepare: core::prepare,
 };
@@ -68,6 +71,7 @@ pub static LEDGER: Role = Role {
     syscalls: Syscalls::Only(&[BASE, LIST_FILES, WRITE_FILES, ledger::SYSCALLS]),
     peers: &[],
     starts: Starts::AtOnce,
+    pinged: false,
     briefs: ledger::briefs,
     prepare: ledger::prepare,
 };
@@ -80,6 +84,7 @@ pub static COLLECTOR: Role = Role {
     syscalls: Syscalls::Only(&[BASE, LIST_FILES, READ_FILES, CONNECT_UNIX, collector::SYSCALLS]),
     peers: &[],
     starts: Starts::WhenNeeded,
+    pinged: false,
     briefs: collector::briefs,
     prepare: collector::prepare,
 };
@@ -92,6 +97,7 @@ pub static PROBE: Role = Role {
     syscalls: Syscalls::Only(&[BASE, LIST_FILES]),
     peers: &[],
     starts: Starts::WhenNeeded,
+    pinged: false,
     briefs: probe::briefs,
     prepare: probe::prepare,
 };
@@ -104,6 +110,7 @@ pub static CONTAINERS: Role = Role {
     syscalls: Syscalls::Only(&[BASE, LIST_FILES, CONNECT_UNIX]),
     peers: &[],
     starts: Starts::WhenNeeded,
+    pinged: false,
     briefs: containers::briefs,
     prepare: containers::prepare,
 };
@@ -117,6 +124,7 @@ pub static WARDEN: Role = Role {
     syscalls: Syscalls::Jail,
     peers: &[],
     starts: Starts::PerChannel,
+    pinged: false,
     briefs: warden::briefs,
     prepare: warden::prepare,
 };
@@ -129,6 +137,7 @@ pub static HTTP: Role = Role {
     syscalls: Syscalls::Only(&[BASE, ACCEPT]),
     peers: &["core"],
     starts: Starts::AtOnce,
+    pinged: true,
     briefs: http::briefs,
     prepare: http::prepare,
 };
@@ -141,6 +150,7 @@ pub static EGRESS: Role = Role {
     syscalls: Syscalls::Only(&[BASE, LIST_FILES, READ_FILES, CONNECT_INTERNET]),
     peers: &[],
     starts: Starts::WhenNeeded,
+    pinged: true,
     briefs: egress::briefs,
     prepare: egress::prepare,
 };
@@ -153,6 +163,7 @@ pub static ZITI: Role = Role {
     syscalls: Syscalls::Only(&[BASE, LIST_FILES, WRITE_FILES, CONNECT_INTERNET]),
     peers: &[],
     starts: Starts::WhenNeeded,
+    pinged: false,
     briefs: ziti::briefs,
     prepare: ziti::prepare,
 };

@@ -172,7 +172,7 @@ impl Supervisor {
         }
     }
 
-    /// Finds the frozen roles that no caller would report: any that a signal stopped, and those that serve clients.
+    /// Finds the frozen roles that no caller would report: any that a signal stopped, and those that are `pinged`.
     async fn watch(self: Arc<Self>, mut child_news: Signal) {
         let tick = systemd::watchdog_period().map_or(WATCHDOG_TICK, |period| WATCHDOG_TICK.min(period / 3));
         let mut due = Instant::now() + tick;
@@ -185,7 +185,7 @@ impl Supervisor {
             for slot in self.slots.lock().values() {
                 match slot.running() {
                     Some(process) if process.was_stopped() => process.end_if_frozen(PING_PATIENCE),
-                    Some(process) if is_tick && !slot.role.peers.is_empty() => process.end_if_frozen(WATCHDOG_TICK),
+                    Some(process) if is_tick && slot.role.pinged => process.end_if_frozen(WATCHDOG_TICK),
                     _ => {}
                 }
             }

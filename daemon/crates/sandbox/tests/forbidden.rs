@@ -6,12 +6,12 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::Path;
 
 use hearthgate_sandbox::landlock::{self, Grants, Ports};
-use hearthgate_sandbox::syscalls::{BASE, CONNECT_INTERNET, LIST_FILES};
+use hearthgate_sandbox::syscalls::{BASE, CONNECT_INTERNET, LIST_FILES, WRITE_FILES};
 use hearthgate_sandbox::{fds, seccomp};
 
 fn on_a_thread(work: impl FnOnce() + Send) {
@@ -79,6 +79,21 @@ fn the_filter_for_listing_gives_names_and_sizes_but_no_contents() {
         assert_refused(fs::remove_file(&file));
         assert_refused(File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder.path()));
         assert_refused(socket(libc::AF_UNIX, libc::SOCK_STREAM, 0));
+    });
+}
+
+#[test]
+fn the_filter_for_writing_changes_no_mode_owner_or_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    on_a_thread(|| {
+        nix::sys::prctl::set_no_new_privs().unwrap();
+        seccomp::allow_only(&[BASE, LIST_FILES, WRITE_FILES]).unwrap();
+        let (file, open_to_all) = (File::create(&path).unwrap(), fs::Permissions::from_mode(0o666));
+        assert_refused(fs::set_permissions(&path, open_to_all.clone()));
+        assert_refused(file.set_permissions(open_to_all));
+        assert_refused(file.set_modified(std::time::UNIX_EPOCH));
+        assert_refused(std::os::unix::fs::fchown(&file, None, None));
     });
 }
 
