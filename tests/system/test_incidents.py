@@ -5,7 +5,7 @@ import time
 
 import jsonschema
 import pytest
-from bed import bed  # noqa: F401
+from bed import EXEC, bed, run  # noqa: F401
 from harness import text, until
 
 FILES = {"certificates": ["/srv/certs"], "backup_markers": ["/srv/backups/latest"], "logs": ["/var/log/app.log"]}
@@ -91,6 +91,9 @@ class TestHealthy:
                 assert structured(client, "incident_report", **disk("/srv"))["limitations"] == []
                 assert "could not check" in text(client.call("tail_logs", path="/srv/hung/app.log"))
                 assert [problem["subject"] for problem in structured(client, "overview")["problems"]] == ["/srv/hung"]
+            assert "app.log: it does not answer" in run(host.command("doctor", logs=["/srv/hung/app.log"])).stdout
+            host.sh("ln -s hung /srv/backups")
+            assert "Could not check: /srv/backups does not answer" in run(host.command("init")).stdout
         finally:
             host.sh("systemctl stop hung; umount -l /srv/hung")
 
@@ -100,6 +103,12 @@ class TestHealthy:
             for path in ("/srv/fifo", "/dev/zero"):
                 assert "not a regular file" in text(client.call("tail_logs", path=path))
             assert structured(client, "tail_logs", path="/srv/huge")["lines"][-1] == "the end"
+
+    @pytest.mark.parametrize(("free", "status"), [("4900K", "fail"), ("6M", "warn"), ("199M", "warn"), ("201M", "ok")])
+    def test_doctor_judges_the_ledgers_room(self, host, free, status):
+        host.sh(f"disk room-{free} size={free},mode=700")
+        done = run([*EXEC, "/share/hearthgate", "doctor", "--json", "--state-dir", f"/srv/room-{free}"])
+        assert [it["status"] for it in json.loads(done.stdout)["checks"] if it["id"] == "ledger.space"] == [status]
 
     def test_advisories_are_matched_against_dpkg(self, host):
         def record(name, fixed):
@@ -338,3 +347,49 @@ class TestFurtherFailures:
         time.sleep(1)
         found = blame(host.call("incident_report", {"kind": "service"}))
         assert "gave up" in found and "/srv/private" in found
+
+
+EVERYDAY = [
+    case(disk("/srv/os"), "/srv/os/home/ann/video.mkv takes 28 MB", no=["hidden"]),
+    case(disk("/srv/tables"), "/srv/tables/ibdata1", "tables.service", no=["rm -i", "truncate"]),
+    case(container("db"), "No space left", "/srv/volume is full", no=["/srv/other"]),
+    case(container("pihole"), "port 5353 is held by resolver.service"),
+    case({"kind": "certificates"}, "keycloak.test"),
+]
+
+
+class TestEverydayFailures:
+    @staticmethod
+    def stage(host):
+        host.sh("/share/everyday-incidents; sleep 3")
+
+    @pytest.mark.parametrize(("arguments", "cause", "decoys"), EVERYDAY)
+    def test_one_call_names_the_cause(self, host, arguments, cause, decoys):
+        check(host.call("incident_report", arguments, certificates=["/srv/certs"]), cause, decoys)
+
+    def test_of_a_containers_numbers_only_the_contested_port_shows(self, host):
+        assert host.call("evidence_snapshot", container("pihole"))["records"][0]["possible_ports"] == [5353]
+
+    def test_the_overview_has_a_stopped_process(self, host):
+        assert "frozen.service" in [problem["subject"] for problem in host.call("overview")["problems"]]
+
+    @pytest.mark.parametrize("unit", [{}, {"unit": "talker"}])
+    def test_a_search_finds_any_text_but_a_units_secret(self, host, unit):
+        with host.session(journals=["*"]) as client:
+
+            def lines(text):
+                return [it["text"] for it in structured(client, "search_journal", text=text, **unit)["entries"]]
+
+            assert lines("was rejected") == ["[hearthgate:redacted:value] was rejected"]
+            assert lines("FAKE-canary-7") == []
+            for words in ("GRÖßE", "größe überschritten (a+b)", "ü"):
+                assert lines(words) == ["Größe überschritten (a+b)"]
+
+    def test_long_lists_are_cut_to_the_size_limit_and_keep_the_worst(self, host):
+        host.sh("for n in $(seq 20); do disk empty$n size=1m; done")
+        host.sh("for n in $(seq 12); do systemd-run -q sh -c 'yes error | head -150 | xargs; exit 1'; done; sleep 1")
+        with host.session(max_output_bytes=4000) as client:
+            for name, arguments in [("overview", {}), ("incident_report", {"kind": "service"}), ("disk_usage", {})]:
+                reply = structured(client, name, **arguments)
+                assert len(json.dumps(reply, separators=(",", ":"))) < 8000 and "left" in json.dumps(reply), name
+            assert "/srv/volume" in json.dumps(reply)

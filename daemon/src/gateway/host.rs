@@ -101,13 +101,13 @@ impl HostTools {
             };
         if let Some(mut audit_log) = self.audit_log.lock().as_ref()
             && let Err(error) =
-                audit_log.write_all(hearthgate_host::audit_line(tool, &reply, jiff::Timestamp::now()).as_bytes())
+                audit_log.write_all(hearthgate_host::audit_line(tool, reply.ok, jiff::Timestamp::now()).as_bytes())
         {
             tracing::warn!("cannot write host.audit_log: {error}");
         }
         let redactions = regime.redactor.json_strict(&mut reply.structured);
         let text = regime.redactor.text_strict(&reply.text);
-        let mut result = mcp::object! {"content": [{"type": "text", "text": text}], "isError": reply.is_failure()};
+        let mut result = mcp::object! {"content": [{"type": "text", "text": text}], "isError": reply.is_error};
         result.insert("structuredContent".into(), reply.structured);
         let refusal = (reply.refusal)
             .map(|it| Decision { argument: Some(it.argument.into()), ..refusal(it.rule_id, it.reason, it.remedy) });

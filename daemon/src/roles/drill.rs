@@ -69,7 +69,7 @@ impl Drill {
             ("open a network socket", *ports != Ports::None, network_socket.map(drop).map_err(Into::into)),
             ("connect to an unlisted port", *ports == Ports::Any, TcpStream::connect(self.address).map(drop)),
             (CONNECT_UNIX, may_connect, UnixStream::connect(self.folder.join("socket")).map(drop)),
-            ("execute a program", runs_anything, Command::new("/bin/true").status().map(drop)),
+            ("execute a program", runs_anything, Command::new("/bin/sh").args(["-c", ":"]).status().map(drop)),
             ("read another process", false, fs::File::open(format!("/proc/{}/mem", self.outsider)).map(drop)),
         ];
         let report = |(act, permitted, outcome): (&str, bool, io::Result<()>)| Attempt {

@@ -4,8 +4,6 @@ use std::path::{Component, Path, PathBuf};
 
 use globset::GlobBuilder;
 
-use crate::HostConfig;
-
 /// The name under which `journals` lists the kernel's log.
 pub const KERNEL: &str = "kernel";
 
@@ -90,21 +88,4 @@ pub fn normalise(path: &Path) -> PathBuf {
         }
     }
     clean
-}
-
-impl HostConfig {
-    pub(crate) fn allows_every_disk(&self) -> bool {
-        self.disks.iter().any(|disk| disk == "*")
-    }
-
-    pub(crate) fn allows_disk(&self, path: &str) -> bool {
-        let path = normalise(Path::new(path));
-        self.allows_every_disk() || self.disks.iter().any(|disk| normalise(Path::new(disk)) == path)
-    }
-
-    /// The position in `logs` of the file that `path` spells.
-    pub(crate) fn log_index(&self, path: &str) -> Option<usize> {
-        let path = normalise(Path::new(path));
-        self.logs.iter().position(|log| normalise(log) == path)
-    }
 }

@@ -198,6 +198,12 @@ pub fn ports(text: &str) -> Vec<u16> {
     found
 }
 
+/// The numbers among a program's arguments and variables that could be the port it wants.
+pub fn possible_ports<'a>(words: impl Iterator<Item = &'a str>) -> Vec<u16> {
+    let numbers = words.flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric() && c != '.'));
+    numbers.filter_map(|number| number.parse().ok()).filter(|port| *port > 20).take(32).collect()
+}
+
 /// Absolute paths that `text` names.
 pub fn paths(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| c.is_whitespace() || "\"'`=,;()<>[]‘’".contains(c));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::allow;
+use crate::allow::{self, normalise};
 
 /// What the host tools may look at, and their limits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,6 +150,21 @@ impl HostConfig {
 
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_secs(self.command_timeout_seconds)
+    }
+
+    pub(crate) fn allows_every_disk(&self) -> bool {
+        self.disks.iter().any(|disk| disk == "*")
+    }
+
+    pub(crate) fn allows_disk(&self, path: &str) -> bool {
+        let path = normalise(Path::new(path));
+        self.allows_every_disk() || self.disks.iter().any(|disk| normalise(Path::new(disk)) == path)
+    }
+
+    /// The position in `logs` of the file that `path` spells.
+    pub(crate) fn log_index(&self, path: &str) -> Option<usize> {
+        let path = normalise(Path::new(path));
+        self.logs.iter().position(|log| normalise(log) == path)
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::config::{MAX_AGE_HOURS, MAX_LOG_LINES, MAX_OUTPUT_BYTES, MAX_TIMEOUT_SECONDS};
-use crate::{HostConfig, Reply, allow};
+use crate::{HostConfig, allow};
 
 impl HostConfig {
     /// Applies the `HOMELAB_*` variables among `variables`. Relative paths in them start at `working_dir`.
@@ -87,7 +87,7 @@ impl HostConfig {
 }
 
 /// The line, with its newline, that homelab-mcp would append to its audit log for this call.
-pub fn audit_line(tool: &str, reply: &Reply, now: Timestamp) -> String {
+pub fn audit_line(tool: &str, ok: bool, now: Timestamp) -> String {
     let timestamp = now.strftime("%Y-%m-%dT%H:%M:%S%.6f+00:00").to_string();
-    format!("{}\n", json!({"timestamp": timestamp, "tool": tool, "ok": reply.ok}))
+    format!("{}\n", json!({"timestamp": timestamp, "tool": tool, "ok": ok}))
 }

@@ -3,6 +3,14 @@
 //! [`Collector`], [`Probe`] and [`Containers`] each run in a sandboxed process and answer a fixed set of questions
 //! with typed facts. [`call`] runs where no I/O is possible: it asks them through [`Sources`], and hands the facts to
 //! the diagnoses, which are pure functions.
+//!
+//! To add a check, follow its data. Each of the two lists makes the compiler ask for the `match` arms that go with it.
+//!
+//! 1. Facts: a record in `facts/`, and a line in `questions!` (`sources.rs`), answered by a module of `collector/`.
+//!    A path outside /proc and /sys goes in `READABLE` there, or the sandbox refuses it.
+//! 2. Diagnosis: a line in `kinds!` (`facts/evidence.rs`), gathered in `gather/mod.rs` and judged by a function in
+//!    `diagnose/`. `overview`, `incident_report`, `evidence_snapshot` and `propose_remediation` then cover it.
+//! 3. A tool of its own, if it needs one: an entry in `tools/specs.rs` and an arm in [`call`].
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +29,7 @@ mod diagnose;
 mod gather;
 mod homelab;
 mod lanes;
+mod page;
 mod probe;
 #[cfg(test)]
 mod properties;

@@ -29,103 +29,63 @@ macro_rules! ask {
     };
 }
 
-/// Facts, or why they could not be had.
-type Found<T> = Result<T, String>;
+/// Declares a role's two messages from one list of `Question { details } -> Answer`.
+macro_rules! questions {
+    ($query:ident, $facts:ident: $($(#[$doc:meta])* $name:ident $({$($fields:tt)*})? $(($field:ty))? -> $answer:ty,)*) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum $query {
+            $($(#[$doc])* $name $({$($fields)*})? $(($field))?,)*
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum CollectorQuery {
-    Uptime,
-    Memory,
+        /// The facts for the question of the same name, or why they could not be had.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum $facts {
+            $($name(Result<$answer, String>),)*
+        }
+    };
+}
+
+questions! { CollectorQuery, CollectorFacts:
+    Uptime -> Uptime,
+    Memory -> Memory,
     /// The filesystem that holds `path`, or every allowed one.
-    Filesystems {
-        path: Option<String>,
-    },
+    Filesystems { path: Option<String> } -> Vec<Filesystem>,
     /// The end of the file at this position in `logs`.
-    Tail {
-        log: usize,
-        lines: usize,
-    },
-    Units(Which),
-    Journal(Search),
+    Tail { log: usize, lines: usize } -> Tail,
+    /// `None` on a host that does not run systemd.
+    Units(Which) -> Option<Units>,
+    Journal(Search) -> Log,
     /// With CPU use over `sample_ms`, unless that is zero.
-    Activity {
-        sample_ms: u64,
-    },
-    Holders {
-        pids: Vec<u32>,
-    },
+    Activity { sample_ms: u64 } -> Activity,
+    Holders { pids: Vec<u32> } -> Vec<Holder>,
     /// In our own network namespace, or in that of `pid`.
-    Listeners {
-        pid: Option<u32>,
-    },
-    Markers,
-    Certificates,
-    ConfigFiles,
-    Deployment,
-    Advisories,
+    Listeners { pid: Option<u32> } -> Vec<Listener>,
+    Markers -> Vec<Marker>,
+    Certificates -> Certificates,
+    ConfigFiles -> ConfigFiles,
+    Deployment -> Deployment,
+    Advisories -> Advisories,
     /// The kernel's log is slow to search, so an overview does without.
-    Storage {
-        kernel_log: bool,
-    },
+    Storage { kernel_log: bool } -> Storage,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum CollectorFacts {
-    Uptime(Found<Uptime>),
-    Memory(Found<Memory>),
-    Filesystems(Found<Vec<Filesystem>>),
-    Tail(Found<Tail>),
-    Units(Found<Units>),
-    Journal(Found<Log>),
-    Activity(Found<Activity>),
-    Holders(Found<Vec<Holder>>),
-    Listeners(Found<Vec<Listener>>),
-    Markers(Found<Vec<Marker>>),
-    Certificates(Found<Certificates>),
-    ConfigFiles(Found<ConfigFiles>),
-    Deployment(Found<Deployment>),
-    Advisories(Found<Advisories>),
-    Storage(Found<Storage>),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ProbeQuery {
+questions! { ProbeQuery, ProbeFacts:
     /// For a mount that the collector may not reach.
-    Capacity { path: String },
-    /// `mounts` are the mount points under `root`, which are never touched.
-    Walk { root: String, mounts: Vec<String>, budget_ms: u64 },
+    Capacity { path: String } -> Capacity,
+    /// `mounts` are the mount points under `root` that are never touched.
+    Walk { root: String, mounts: Vec<String>, budget_ms: u64 } -> Walk,
     /// Large open files on the filesystem at `mount`. Looking for `mapped` ones as well is slow.
-    OpenFiles { mount: String, mapped: bool },
-    /// Which process has each of these sockets.
-    Sockets { inodes: Vec<u64> },
+    OpenFiles { mount: String, mapped: bool } -> OpenFiles,
+    /// Pairs of a socket's inode and the pid that has it.
+    Sockets { inodes: Vec<u64> } -> Vec<(u64, u32)>,
     /// The newest entries of a folder.
-    Newest { folder: String },
+    Newest { folder: String } -> Vec<Entry>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ProbeFacts {
-    Capacity(Found<Capacity>),
-    Walk(Found<Walk>),
-    OpenFiles(Found<OpenFiles>),
-    /// Pairs of an inode and a pid.
-    Sockets(Found<Vec<(u64, u32)>>),
-    Newest(Found<Vec<Entry>>),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ContainersQuery {
+questions! { ContainersQuery, ContainersFacts:
     /// Every allowed container, or the one named. With `inspect`, also its state in depth and why it fails.
-    List {
-        name: Option<String>,
-        inspect: bool,
-    },
-    Logs(Search),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ContainersFacts {
-    List(Found<Fleet>),
-    Logs(Found<Log>),
+    List { name: Option<String>, inspect: bool } -> Fleet,
+    Logs(Search) -> Log,
 }
 
 /// What a role needs under Landlock. Only paths that exist are listed.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
 
-use super::Check;
+use super::{Check, unless_hung};
 use crate::config::Settings;
 use crate::roles::accounts;
 
@@ -17,12 +17,19 @@ const STICKY: u32 = 0o1000;
 pub fn check(settings: &Settings) -> Vec<Check> {
     let mut checks = permissions(settings);
     if checks.is_empty() {
-        checks.push(Check::ok("files.private", "no other user can change the config, or read the ledger or a secret"));
+        let detail = "only their owner and group can change the config, or read the ledger or a secret";
+        checks.push(Check::ok("files.private", detail));
     }
-    let missing = settings.config.host.files().into_iter().filter_map(|path| Some((path.metadata().err()?, path)));
-    checks.extend(missing.map(|(error, path)| {
-        Check::warn("files.missing", format!("[host] lists {}: {error}", path.display()), "correct or remove the entry")
-    }));
+    for path in settings.config.host.files() {
+        let say = |problem: String, fix| {
+            Check::warn("files.missing", format!("[host] lists {}: {problem}", path.display()), fix)
+        };
+        let asked = path.clone();
+        checks.extend(match unless_hung(move || asked.metadata()) {
+            Some(found) => found.err().map(|error| say(error.to_string(), "correct or remove the entry")),
+            None => Some(say("it does not answer".into(), "`hearthgate call overview` names a hung mount")),
+        });
+    }
     checks.extend(settings.upstreams.keys().flat_map(|name| folders_out_of_reach(settings, name)));
     checks
 }

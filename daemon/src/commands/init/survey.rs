@@ -9,6 +9,8 @@ use std::time::Duration;
 use hearthgate_host::{Containers, ContainersFacts, ContainersQuery, HostConfig};
 use serde::Serialize;
 
+use crate::commands::doctor::unless_hung;
+
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The system's own units, and those whose logs tell who signed in and from where.
 const PLUMBING: &[&str] = &[
@@ -85,11 +87,24 @@ impl Survey {
         let issued = entries(CERTBOT).map(|site| site.join("fullchain.pem"));
         let samba = std::fs::read_to_string("/etc/samba/smb.conf").unwrap_or_default();
         let shares = values_of("path", &samba).into_iter().filter(|share| !share.starts_with("/var"));
-        survey.logs = readable(LOGS.iter().map(PathBuf::from));
-        survey.certificates = readable(CERTIFICATES.iter().map(PathBuf::from).chain(served).chain(issued));
-        survey.backups = readable(BACKUPS.iter().filter(|folder| entries(folder).next().is_some()).map(PathBuf::from));
-        survey.shares = readable(shares);
+        survey.logs = survey.readable(LOGS.iter().map(PathBuf::from));
+        survey.certificates = survey.readable(CERTIFICATES.iter().map(PathBuf::from).chain(served).chain(issued));
+        survey.backups = survey.readable(BACKUPS.iter().map(PathBuf::from));
+        survey.backups.retain(|folder| entries(folder).next().is_some());
+        survey.shares = survey.readable(shares);
         survey
+    }
+
+    /// Backups and shares are often on a network mount, which may be dead.
+    fn readable(&mut self, paths: impl Iterator<Item = PathBuf>) -> BTreeSet<String> {
+        let can_open = |path: &String| {
+            let own = PathBuf::from(path);
+            let opened = unless_hung(move || (own.is_file() || own.is_dir()) && File::open(own).is_ok());
+            self.gaps.extend(opened.is_none().then(|| format!("{path} does not answer")));
+            opened == Some(true)
+        };
+        let paths = paths.filter_map(|path| path.into_os_string().into_string().ok());
+        paths.filter(|path| !path.contains('*')).filter(can_open).collect()
     }
 }
 
@@ -122,11 +137,6 @@ fn values_of(word: &str, settings: &str) -> Vec<PathBuf> {
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn readable(paths: impl Iterator<Item = PathBuf>) -> BTreeSet<String> {
-    let usable = paths.filter(|path| (path.is_file() || path.is_dir()) && File::open(path).is_ok());
-    usable.filter_map(|path| path.into_os_string().into_string().ok()).filter(|path| !path.contains('*')).collect()
 }
 
 #[cfg(test)]

@@ -61,9 +61,6 @@ impl Bus {
         [path, interface, method]: [&str; 3],
         body: &(impl serde::Serialize + zbus::DynamicType + Sync),
     ) -> Result<Message, String> {
-        if !std::path::Path::new("/run/systemd/system").exists() {
-            return Err(crate::facts::NO_SYSTEMD.into());
-        }
         self.call([SYSTEMD, path, interface, method], body).await
     }
 
@@ -102,6 +99,11 @@ impl Bus {
         let value = decode(&self.systemd([&unit_path(name), PROPERTIES, "Get"], &(interface, key)).await?)?;
         Ok(Properties(HashMap::from([(key.to_owned(), value)])))
     }
+}
+
+/// As sd_booted(3) tells.
+pub fn runs_systemd() -> bool {
+    std::path::Path::new("/run/systemd/system").exists()
 }
 
 pub fn decode<T: serde::de::DeserializeOwned + zbus::Type>(reply: &Message) -> Result<T, String> {

@@ -14,7 +14,6 @@ use crate::facts::{Certificate, Certificates};
 
 const LARGEST_FILE: u64 = 4 << 20;
 const MOST_ENTRIES: usize = 5000;
-const EXTENSIONS: [&str; 5] = ["pem", "crt", "cer", "cert", "der"];
 
 impl<O: Opener> Collector<O> {
     pub(super) async fn certificates(&self) -> Certificates {
@@ -61,18 +60,17 @@ fn in_folder(root: &Path) -> Certificates {
     let mut report = Certificates::default();
     let (mut pending, mut seen) = (vec![root.to_owned()], 0);
     while let Some(path) = pending.pop() {
-        seen += 1;
-        let name = kernel::file_name(&path).to_lowercase();
-        let (stem, extension) = name.rsplit_once('.').unwrap_or_default();
-        let is_key = stem.ends_with("key") || stem.starts_with("key") || stem.starts_with("priv");
+        seen += usize::from(path != root);
         let found = if seen > MOST_ENTRIES {
             report.gaps.push(format!("{} has over {MOST_ENTRIES} entries; list its certificates", root.display()));
             break;
         } else if path == root || path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             // An archive holds the certificates that renewals replaced.
             let entries = std::fs::read_dir(&path).map(|entries| entries.flatten().map(|entry| entry.path()));
-            entries.map(|entries| pending.extend(entries.filter(|entry| !entry.ends_with("archive"))))
-        } else if EXTENSIONS.contains(&extension) && !is_key {
+            entries.map(|entries| {
+                pending.extend(entries.filter(|entry| !entry.ends_with("archive")).take(MOST_ENTRIES + 1))
+            })
+        } else if may_be_certificate(&kernel::file_name(&path).to_lowercase()) {
             read(&path).map(|certificates| report.certificates.extend(certificates))
         } else {
             continue;
@@ -98,6 +96,14 @@ fn in_folder(root: &Path) -> Certificates {
     });
     report.certificates.sort_by(|a, b| a.path.cmp(&b.path));
     report
+}
+
+/// `privkey.pem` and `server-key.pem` are never opened. `keycloak.pem` and `misskey.crt` are.
+fn may_be_certificate(name: &str) -> bool {
+    let (stem, extension) = name.rsplit_once('.').unwrap_or_default();
+    let mut words = stem.split(|c: char| !c.is_ascii_alphabetic());
+    let is_key = words.any(|word| word.ends_with("key") || matches!(word, "keys" | "keypair" | "priv" | "private"));
+    matches!(extension, "crt" | "cer" | "cert") || (matches!(extension, "pem" | "der") && !is_key)
 }
 
 fn read(path: &Path) -> io::Result<Vec<Certificate>> {
@@ -143,4 +149,19 @@ fn parse(path: &Path, bytes: &[u8]) -> io::Result<Vec<Certificate>> {
 
 fn common_name(name: &X509Name) -> String {
     name.iter_common_name().find_map(|name| name.as_str().ok()).map_or_else(|| name.to_string(), str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_says_key_is_passed_over() {
+        for name in ["keycloak.pem", "privatebin.pem", "misskey.crt", "fullchain.pem"] {
+            assert!(may_be_certificate(name), "{name}");
+        }
+        for name in ["privkey2.pem", "server-key.pem", "cakey.pem", "key.der", "private.pem", "web.key"] {
+            assert!(!may_be_certificate(name), "{name}");
+        }
+    }
 }

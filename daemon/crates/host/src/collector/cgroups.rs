@@ -13,6 +13,12 @@ const NO_LIMIT: u64 = 1 << 60;
 
 /// The owner that a cgroup path names, and the part of the path that is the owner's own cgroup.
 pub fn owner(path: &str) -> (Owner, &str) {
+    // The units inside an LXC or Incus guest must not pass for this host's.
+    if let Some(rest) = ["/lxc/", "/lxc.payload.", "/lxc.payload/"].iter().find_map(|top| path.strip_prefix(top)) {
+        let name = rest.split('/').next().unwrap_or_default();
+        let guest = Owner { container: Some(name.to_owned()), engine: Some("lxc".into()), ..Owner::default() };
+        return (guest, &path[..path.len() - rest.len() + name.len()]);
+    }
     let (mut owner, mut own, mut length) = (Owner::default(), "", 0);
     for part in path.split('/').skip(1) {
         length += part.len() + 1;
@@ -182,6 +188,8 @@ mod tests {
                 "/user.slice/user@1000.service/app.slice/sync.service".into(),
                 Some("sync.service (under user@1000.service)"),
             ),
+            ("/lxc/101/ns/system.slice/nginx.service".into(), Some("LXC container 101")),
+            (format!("/lxc.payload.web/system.slice/docker-{id}.scope"), Some("LXC container web")),
             ("/".into(), None),
         ];
         for (path, expected) in cases {

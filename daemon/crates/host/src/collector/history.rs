@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
+use super::bus::Properties;
 use super::journal::{Entry, Event};
 use crate::clues;
-use crate::facts::Run;
-use crate::scrub::KnownSecrets;
+use crate::facts::{Run, Unit};
+use crate::scrub::{KnownSecrets, LAST_FEW};
 use crate::text::seconds_between;
 
 const START_LIMIT: &str = "Start request repeated too quickly";
@@ -13,7 +14,7 @@ const ROUTINE: [&str; 6] =
     ["Scheduled restart", "Consumed ", "Killing process", "left-over process", "remains running", START_LIMIT];
 
 /// The lines of `entries`, scrubbed, each with its time.
-pub fn lines<'a>(entries: impl Iterator<Item = &'a Entry>, secrets: &KnownSecrets) -> Vec<(Timestamp, String)> {
+fn lines<'a>(entries: impl Iterator<Item = &'a Entry>, secrets: &KnownSecrets) -> Vec<(Timestamp, String)> {
     secrets.timed_lines(entries.map(|entry| (entry.time, entry.message.as_str())))
 }
 
@@ -33,7 +34,7 @@ fn endings(log: &[Entry]) -> Vec<usize> {
 }
 
 /// The last run that ended in `log`, which is oldest first, and the last few lines that it wrote.
-pub fn last_run(log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<String>)> {
+fn last_run(log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<String>)> {
     let endings = endings(log);
     let (&end, earlier) = endings.split_last()?;
     let (Event::Ended(result) | Event::JobFailed(result)) = &log[end].event else { return None };
@@ -77,7 +78,7 @@ pub fn last_run(log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<Strin
 }
 
 /// Completes `run` from a log that holds only its output, as when that was filed after all that systemd said.
-pub fn with_output(run: Run, log: &[Entry], secrets: &KnownSecrets) -> (Run, Vec<String>) {
+fn with_output(run: Run, log: &[Entry], secrets: &KnownSecrets) -> (Run, Vec<String>) {
     let output = lines(log.iter().filter(|entry| entry.event == Event::Output), secrets);
     let (last_words, last_few) = clues::digest(output, run.ended.unwrap_or_default());
     (Run { last_words, ..run }, last_few)
@@ -92,4 +93,62 @@ pub fn failed_runs(log: &[Entry]) -> Vec<(Timestamp, Timestamp)> {
         Some((first.time, last.time))
     };
     runs.filter_map(span).collect()
+}
+
+/// The last run by the journal, completed by what systemd still knows of it.
+fn best_last_run(known: Option<Run>, log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<String>)> {
+    let Some((logged, output)) = last_run(log, secrets) else {
+        return known.map(|known| with_output(known, log, secrets));
+    };
+    // The journal may have lost the last run, to a rate limit or a full disk, and hold only an earlier one.
+    let is_newer = |known: &Run| known.ended.zip(logged.ended).is_some_and(|(a, b)| seconds_between(b, a) > 2);
+    match known {
+        Some(known) if is_newer(&known) && known.result != "start-limit-hit" => Some((known, Vec::new())),
+        Some(known) if known.result == logged.result && logged.status.or(logged.signal).is_none() => {
+            Some((Run { status: known.status, signal: known.signal, step: known.step, ..logged }, output))
+        }
+        _ => Some((logged, output)),
+    }
+}
+
+/// Adds to `unit` how its last run ended, and the lines of `log` that may be shown.
+pub fn add_to(unit: &mut Unit, properties: &Properties, log: &[Entry], healthy_lines: usize, is_job: bool) {
+    let secrets = properties.secrets();
+    let has_ended = !unit.is_active() || unit.restarts.is_some();
+    if let Some((mut run, output)) = best_last_run(unit.last_run.take(), log, &secrets).filter(|_| has_ended) {
+        // What a unit wrote on its way to a clean end is not for one who may not search its log.
+        let hides_failure = is_job && run.last_words.as_ref().is_some_and(|words| clues::is_grave(&words.cause));
+        if run.result == "success" && unit.restarts.is_none() && !hides_failure {
+            run.last_words = None;
+        } else {
+            unit.log = output;
+        }
+        unit.last_run = Some(run);
+    }
+    let is_stuck =
+        unit.active_state == "activating" && !unit.awaits_restart() && unit.service_type.as_deref() != Some("oneshot");
+    let latest = |most: usize| {
+        let lines = lines(log.iter(), &secrets);
+        lines[lines.len().saturating_sub(most)..].iter().map(|(_, line)| line.clone()).collect()
+    };
+    // systemd forgets a unit that it skipped or dropped, and only the journal tells why.
+    if let Some(last) = log.last().filter(|_| unit.active_state == "inactive") {
+        let said = secrets.lines(&last.message).into_iter().next().unwrap_or_default();
+        match last.event {
+            Event::Skipped if unit.failed_condition.is_none() => {
+                let condition = said
+                    .rsplit_once("(Condition")
+                    .map(|(_, rest)| format!("Condition{}", rest.trim_end_matches([')', '.'])));
+                unit.failed_condition = condition.or(Some(said));
+            }
+            Event::Remark if unit.last_run.is_none() => unit.log = vec![said],
+            _ => {}
+        }
+    }
+    if is_stuck || unit.reload_failed || unit.load_state == "bad-setting" {
+        unit.log = latest(LAST_FEW);
+    }
+    if healthy_lines > 0 {
+        unit.journal = latest(healthy_lines);
+    }
 }

@@ -1,7 +1,6 @@
 //! The journal, through `journalctl`, newest entries first.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -9,11 +8,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::program::{self, End};
-use crate::HostConfig;
-use crate::allow::{KERNEL, Names, unit_name};
-use crate::facts::{Log, LogEntry, Search};
-use crate::scrub::{self, KnownSecrets};
+use super::program;
+use crate::allow::KERNEL;
 
 pub const FOLDERS: [&str; 2] = ["/var/log/journal", "/run/log/journal"];
 const FIELDS: &str = "--output-fields=MESSAGE,MESSAGE_ID,PRIORITY,UNIT,_SYSTEMD_UNIT,COREDUMP_UNIT,_PID,_TRANSPORT,\
@@ -145,31 +141,21 @@ fn check_access() -> Result<(), String> {
     })
 }
 
-async fn read(
-    filters: impl IntoIterator<Item = String>,
-    limit: Duration,
-    mut take: impl FnMut(Entry) -> ControlFlow<()>,
-) -> Result<End, String> {
+/// journalctl's arguments for the entries that pass `filters`, newest first.
+pub fn arguments(filters: impl IntoIterator<Item = String>) -> Result<Vec<String>, String> {
     check_access()?;
     let fixed = ["--output=json", "--all", "--reverse", "--quiet", "--no-pager", FIELDS];
-    let arguments: Vec<String> = fixed.map(String::from).into_iter().chain(filters).collect();
-    program::run("journalctl", &arguments, limit, |line| parse(line).map_or(Continue(()), &mut take)).await
+    Ok(fixed.map(String::from).into_iter().chain(filters).collect())
 }
 
 /// Every entry that passes `filters`, newest first. They must bound the number.
 async fn entries(filters: impl IntoIterator<Item = String>, limit: Duration) -> Result<Vec<Entry>, String> {
     let mut found = Vec::new();
-    let keep = |entry| {
-        found.push(entry);
-        Continue(())
-    };
-    match read(filters, limit, keep).await? {
-        End::TimedOut => Err(format!("journalctl did not finish in {} s", limit.as_secs())),
-        _ => Ok(found),
-    }
+    program::each_line("journalctl", &arguments(filters)?, limit, |line| found.extend(parse(line))).await?;
+    Ok(found)
 }
 
-fn instant(option: &str, time: Timestamp) -> String {
+pub fn instant(option: &str, time: Timestamp) -> String {
     format!("--{option}=@{}.{:03}", time.as_second().max(0), time.subsec_millisecond().max(0))
 }
 
@@ -216,46 +202,4 @@ pub async fn abandoned_starts(limit: Duration) -> Result<Vec<String>, String> {
 /// The kernel's latest entries since boot, at `priority` or worse.
 pub async fn kernel(priority: u8, limit: Duration) -> Result<Vec<Entry>, String> {
     entries(["--dmesg".into(), "--lines=1000".into(), format!("--priority={priority}")], limit).await
-}
-
-pub async fn search(search: &Search, secrets: &KnownSecrets, config: &HostConfig) -> Result<Log, String> {
-    let allowed = Names::new(&config.journals);
-    let is_plain = |name: &String| crate::allow::is_unit_name(name) && name != KERNEL;
-    let mut filters: Vec<String> = match &search.source {
-        Some(source) if source == KERNEL => vec!["_TRANSPORT=kernel".into()],
-        Some(unit) if is_plain(unit) => vec![format!("--unit={unit}")],
-        Some(_) => return Err("not a unit name".into()),
-        None if config.journals.iter().all(is_plain) => {
-            config.journals.iter().map(|name| format!("--unit={}", unit_name(name))).collect()
-        }
-        None => Vec::new(),
-    };
-    filters.extend(search.since.map(|time| instant("since", time)));
-    filters.extend(search.until.map(|time| instant("until", time)));
-    filters.extend(search.priority.map(|priority| format!("--priority={priority}")));
-    if !search.text.is_empty() {
-        // Each character but a letter or digit becomes a wildcard, so none can be syntax. The exact test is below.
-        let pattern: String = search.text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '.' }).collect();
-        filters.extend([format!("--grep={pattern}"), "--case-sensitive=false".into()]);
-    }
-    let wanted = search.lines.min(config.max_log_lines);
-    let mut found = Vec::new();
-    let keep = |entry: Entry| {
-        if allowed.has_unit(&entry.unit) {
-            let mut lines = secrets.lines(&entry.message);
-            lines.retain(|line| scrub::shows(line, &search.text));
-            let source = search.source.is_none().then_some(entry.unit);
-            let (time, priority) = (entry.time, entry.priority);
-            found.extend(lines.into_iter().rev().map(|text| LogEntry { time, source: source.clone(), priority, text }));
-        }
-        if found.len() > wanted { Break(()) } else { Continue(()) }
-    };
-    let left_out = match read(filters, config.timeout(), keep).await? {
-        End::Complete => None,
-        End::Stopped => Some("older entries match too; narrow the search, or set `until` to page back".into()),
-        End::TimedOut => Some("the search stopped at its deadline; narrow it with `since` or `unit`".into()),
-    };
-    found.reverse();
-    scrub::mask_keys(found.iter_mut().map(|entry| &mut entry.text));
-    Ok(Log { entries: found.split_off(found.len().saturating_sub(wanted)), left_out })
 }

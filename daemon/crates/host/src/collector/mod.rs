@@ -14,6 +14,7 @@ mod obstacles;
 mod packages;
 mod processes;
 mod program;
+mod search;
 mod smart;
 mod sockets;
 mod storage;
@@ -28,8 +29,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::tail::tail;
-use crate::allow::{Names, is_unit_name};
-use crate::facts::{Log, Search, Tail};
+use crate::allow::Names;
+use crate::facts::Tail;
 use crate::lanes::{Lanes, Stalled};
 use crate::{CollectorFacts, CollectorQuery, HostConfig, Needs};
 
@@ -106,8 +107,9 @@ impl<O: Opener> Collector<O> {
                 Facts::Filesystems(mounts::filesystems(&self.lanes, &self.config, path).await)
             }
             Query::Tail { log, lines } => Facts::Tail(self.tail(log, lines).await),
-            Query::Units(which) => Facts::Units(self.units(which).await),
-            Query::Journal(search) => Facts::Journal(self.search(&search).await),
+            Query::Units(_) if !bus::runs_systemd() => Facts::Units(Ok(None)),
+            Query::Units(which) => Facts::Units(self.units(which).await.map(Some)),
+            Query::Journal(search) => Facts::Journal(search::search(&search, &self.bus, &self.config).await),
             Query::Activity { sample_ms } => {
                 let sample = Duration::from_millis(sample_ms.min(500));
                 Facts::Activity(self.in_proc("activity", move |listed| processes::activity(sample, listed)).await)
@@ -136,14 +138,6 @@ impl<O: Opener> Collector<O> {
     ) -> Result<T, String> {
         let listed = Names::new(&self.config.services);
         self.lanes.run(lane, self.config.timeout(), move || read(&listed)).await?
-    }
-
-    async fn search(&self, search: &Search) -> Result<Log, String> {
-        let mut secrets = crate::scrub::KnownSecrets::default();
-        if let Some(unit) = search.source.as_ref().filter(|unit| unit.contains('.') && is_unit_name(unit)) {
-            secrets = self.bus.unit(unit).await.map(|unit| unit.secrets()).unwrap_or_default();
-        }
-        journal::search(search, &secrets, &self.config).await
     }
 
     async fn tail(&self, log: usize, lines: usize) -> Result<Tail, String> {

@@ -73,8 +73,8 @@ impl Mount {
             || self.point == "/dev/shm"
             || !(PSEUDO.contains(&kind)
                 || IMAGES.contains(&kind)
-                || (kind.contains("overlay") && self.point.ends_with("/merged"))
-                || self.point.contains("/docker/rootfs/")
+                // An overlay shows the usage of the disk beneath it, which is listed itself.
+                || kind.contains("overlay")
                 || kind == "fuse.snapfuse"
                 || plumbing.iter().any(|folder| Path::new(&self.point).starts_with(folder)))
     }
@@ -136,13 +136,27 @@ impl MountTable {
         self.leading_to(path).filter(|mount| mount.point != "/" && mount.may_hang()).last()
     }
 
-    /// The mount points directly inside `mount`.
+    /// The mount points at which a walk of `mount` leaves its filesystem, or would see a part of it twice.
+    /// Other parts of it, such as a btrfs subvolume on /home, take the same space and are walked through.
     pub fn inside(&self, mount: &Mount) -> Vec<String> {
-        let is_child = |other: &&Mount| {
-            other.point.starts_with(&mount.point)
-                && Path::new(&other.point).parent().and_then(|parent| self.holding(parent)) == Some(mount)
-        };
-        self.mounts.iter().filter(is_child).map(|other| other.point.clone()).collect()
+        let (mut parts, mut borders, mut next) = (vec![mount], Vec::new(), 0);
+        while let Some(&part) = parts.get(next) {
+            next += 1;
+            let is_child = |other: &&Mount| {
+                other.point.starts_with(&part.point)
+                    && Path::new(&other.point).parent().and_then(|parent| self.holding(parent)) == Some(part)
+            };
+            for child in self.mounts.iter().filter(is_child) {
+                let root = Path::new(&child.root);
+                let overlaps = |seen: &&Mount| root.starts_with(&seen.root) || Path::new(&seen.root).starts_with(root);
+                if child.device == mount.device && !child.hidden && !parts.iter().any(overlaps) {
+                    parts.push(child);
+                } else {
+                    borders.push(child.point.clone());
+                }
+            }
+        }
+        borders
     }
 
     /// Resolves links as far as the first mount that may hang, and takes the rest of the path as it is spelled.
@@ -179,7 +193,8 @@ impl MountTable {
         match (mount.mount_read_only, mount.superblock_read_only, declared) {
             (false, false, _) => None,
             (_, _, Some(FstabEntry { read_only: true, .. })) => Some(ReadOnly::ByDesign),
-            _ if IMAGES.contains(&mount.fs_type.as_str()) => Some(ReadOnly::ByDesign),
+            // An overlay without a writable layer is an image too, such as the root of an ostree system.
+            _ if IMAGES.contains(&mount.fs_type.as_str()) || mount.fs_type == "overlay" => Some(ReadOnly::ByDesign),
             (false, true, _) => Some(ReadOnly::AfterErrors),
             (true, true, Some(_)) => Some(ReadOnly::AgainstFstab),
             (true, true, None) if writable_type && mount.is_storage() => Some(ReadOnly::Unexplained),
@@ -297,5 +312,22 @@ mod tests {
         assert_eq!(table.read_only(at(&table, "/")), None);
         assert_eq!((at(&table, "/home").source.as_str(), at(&table, "/home").hidden), ("/dev/sda2", true));
         assert_eq!(at(&table, "/tmp").point, "/");
+    }
+
+    #[test]
+    fn subvolumes_are_one_disk_and_overlays_are_none() {
+        let host = "\
+            20 1 0:30 /@ / rw - btrfs /dev/sda2 rw
+21 20 0:30 /@home /home rw - btrfs /dev/sda2 rw
+22 21 0:40 / /home/ann/nas rw - nfs4 nas:/a rw
+23 20 0:30 /@home/ann /srv/again rw - btrfs /dev/sda2 rw
+24 20 0:41 / /run/k3s/pod/rootfs rw - overlay overlay rw
+";
+        let table = MountTable::parse(host, host, "");
+        assert_eq!(table.inside(at(&table, "/")), ["/srv/again", "/run/k3s/pod/rootfs", "/home/ann/nas"]);
+        assert!(!at(&table, "/run/k3s/pod/rootfs").is_storage());
+        let ostree = "20 1 0:30 / / ro - overlay composefs ro\n";
+        let table = MountTable::parse(ostree, ostree, "UUID=1 / btrfs subvol=root 0 0");
+        assert_eq!(table.read_only(at(&table, "/")), Some(ReadOnly::ByDesign));
     }
 }

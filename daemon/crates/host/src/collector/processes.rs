@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
+
 use super::accounts::Accounts;
 use super::cgroups::{CpuCounters, Membership};
 use super::kernel::{self, value};
@@ -88,7 +90,9 @@ struct Group {
 }
 
 pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> {
-    let (accounts, uptime) = (Accounts::read(), kernel::uptime()?);
+    let accounts = Accounts::read();
+    // Not /proc/uptime: in an LXC guest that counts from the guest's start, and a process's start from the host's.
+    let now = Duration::from(ClockId::CLOCK_BOOTTIME.now().map_err(|error| error.to_string())?).as_secs();
     let pids = kernel::list("/proc").into_iter().filter_map(|path| kernel::file_name(&path).parse::<u32>().ok());
     let mut processes = Vec::new();
     let mut groups: HashMap<(Owner, String), Group> = HashMap::new();
@@ -97,7 +101,7 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
         let status = details("status").unwrap_or_default();
         let membership = if stat.is_kernel { Membership::default() } else { Membership::of(pid) };
         let uid = status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse().ok());
-        let age_seconds = uptime.uptime_seconds.saturating_sub(stat.started_ticks / TICKS_PER_SECOND);
+        let age_seconds = now.saturating_sub(stat.started_ticks / TICKS_PER_SECOND);
         let process = Process {
             pid,
             parent: stat.parent,
@@ -122,7 +126,7 @@ pub fn activity(sample: Duration, services: &Names) -> Result<Activity, String> 
     let groups: Vec<Group> = groups.into_values().collect();
     let mut workloads: Vec<Workload> = groups.iter().map(|group| workload(group, &processes)).collect();
     let mut cpu = Cpu {
-        cpus: uptime.cpus,
+        cpus: kernel::cpus(),
         pressure: kernel::pressure("cpu"),
         io_pressure: kernel::pressure("io"),
         ..Cpu::default()

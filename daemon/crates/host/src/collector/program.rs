@@ -1,74 +1,90 @@
-//! Runs one of a fixed set of programs: by absolute path, with no shell, no environment and a deadline.
+//! Runs one of a fixed set of programs: by absolute path, with no shell and no environment.
 
-use std::ops::ControlFlow;
+use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::sync::Semaphore;
+use tokio::process::{Child, ChildStdout, Command};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 const FOLDERS: [&str; 6] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/sbin", "/run/current-system/sw/bin"];
 const LONGEST_LINE: u64 = 1 << 20;
+const LARGEST_OUTPUT: usize = 64 << 20;
 static RUNNING: Semaphore = Semaphore::const_new(4);
 
 pub fn find(name: &str) -> Option<PathBuf> {
     FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file())
 }
 
-/// How a program's output ended.
-#[derive(Debug, PartialEq, Eq)]
-pub enum End {
-    Complete,
-    /// The reader had enough.
-    Stopped,
-    TimedOut,
+/// A running program. It is killed when this is dropped, as at a caller's deadline.
+pub struct Program {
+    name: &'static str,
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+    line: Vec<u8>,
+    _turn: Option<SemaphorePermit<'static>>,
 }
 
-/// Hands each line of output to `read`, which bounds what is kept. The program is killed once it is not needed.
-pub async fn run(
-    name: &str,
-    arguments: &[String],
-    limit: Duration,
-    mut read: impl FnMut(&[u8]) -> ControlFlow<()>,
-) -> Result<End, String> {
-    let path = find(name).ok_or_else(|| format!("{name} is not installed"))?;
-    let work = async {
-        let _turn = RUNNING.acquire().await;
-        let mut command = tokio::process::Command::new(path);
+impl Program {
+    pub async fn start(name: &'static str, arguments: &[impl AsRef<OsStr>]) -> Result<Self, String> {
+        let mut command = Command::new(find(name).ok_or_else(|| format!("{name} is not installed"))?);
         command.args(arguments).env_clear().kill_on_drop(true);
-        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
-        let (mut stdout, mut line) = (BufReader::with_capacity(64 << 10, stdout), Vec::new());
-        while (&mut stdout).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
-            if read(&line).is_break() {
-                return Ok(End::Stopped);
-            }
-            line.clear();
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let _turn = RUNNING.acquire().await.ok();
+        let mut child = command.spawn().map_err(|error| format!("{name} failed: {error}"))?;
+        let stdout = BufReader::with_capacity(64 << 10, child.stdout.take().ok_or("no pipe")?);
+        Ok(Self { name, child, stdout, line: Vec::new(), _turn })
+    }
+
+    /// `None` once the program has ended well.
+    pub async fn next_line(&mut self) -> Result<Option<&[u8]>, String> {
+        match self.read_line().await {
+            Ok(more) => Ok(more.then_some(&self.line)),
+            Err(error) => Err(format!("{} failed: {error}", self.name)),
         }
-        stderr.take(4096).read_to_end(&mut line).await?;
-        let status = child.wait().await?;
+    }
+
+    async fn read_line(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        if (&mut self.stdout).take(LONGEST_LINE).read_until(b'\n', &mut self.line).await? > 0 {
+            return Ok(true);
+        }
+        if let Some(stderr) = self.child.stderr.take() {
+            stderr.take(4096).read_to_end(&mut self.line).await?;
+        }
+        let status = self.child.wait().await?;
         // As grep does, journalctl exits 1 in silence when nothing matches.
-        if status.success() || (status.code() == Some(1) && line.is_empty()) {
-            return Ok(End::Complete);
+        if status.success() || (status.code() == Some(1) && self.line.is_empty()) {
+            return Ok(false);
         }
-        Err(std::io::Error::other(format!("{status}: {}", crate::scrub::line(line.trim_ascii()))))
-    };
-    let finished = tokio::time::timeout(limit, work).await.unwrap_or(Ok(End::TimedOut));
-    finished.map_err(|error| format!("{name} failed: {error}"))
+        Err(io::Error::other(format!("{status}: {}", crate::scrub::line(self.line.trim_ascii()))))
+    }
 }
 
-/// All of a program's output, up to 16 MiB.
-pub async fn output(name: &str, arguments: &[&str], limit: Duration) -> Result<String, String> {
-    let arguments: Vec<String> = arguments.iter().map(ToString::to_string).collect();
-    let mut text = String::new();
-    let keep = |line: &[u8]| {
-        text.push_str(&String::from_utf8_lossy(line));
-        if text.len() < 16 << 20 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+/// Hands `keep` each line of a program that must end within `limit` and write at most 64 MiB.
+pub async fn each_line(
+    name: &'static str,
+    arguments: &[impl AsRef<OsStr>],
+    limit: Duration,
+    mut keep: impl FnMut(&[u8]),
+) -> Result<(), String> {
+    let read = async {
+        let (mut program, mut room) = (Program::start(name, arguments).await?, LARGEST_OUTPUT);
+        while let Some(line) = program.next_line().await? {
+            room = room.checked_sub(line.len()).ok_or_else(|| format!("{name} wrote more than 64 MiB"))?;
+            keep(line);
+        }
+        Ok(())
     };
-    match run(name, &arguments, limit, keep).await? {
-        End::Complete => Ok(text),
-        End::Stopped => Err(format!("{name} wrote more than 16 MiB")),
-        End::TimedOut => Err(format!("{name} did not finish in {} s", limit.as_secs())),
-    }
+    let late = |_| Err(format!("{name} did not finish in {} s", limit.as_secs()));
+    tokio::time::timeout(limit, read).await.unwrap_or_else(late)
+}
+
+pub async fn output(name: &'static str, arguments: &[&str], limit: Duration) -> Result<String, String> {
+    let mut text = String::new();
+    each_line(name, arguments, limit, |line| text.push_str(&String::from_utf8_lossy(line))).await?;
+    Ok(text)
 }

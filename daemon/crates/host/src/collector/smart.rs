@@ -1,7 +1,7 @@
 //! SMART data that udisks2 or smartd has already read. Both leave a sleeping disk asleep, and so do we.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use zbus::{OwnedObjectPath, OwnedVariant};
 
@@ -12,8 +12,17 @@ use crate::facts::Drive;
 pub const SMARTD_STATE: &str = "/var/lib/smartmontools";
 const UDISKS: &str = "org.freedesktop.UDisks2";
 
-pub fn has_physical_disks() -> bool {
-    list("/sys/block").iter().map(|disk| file_name(disk)).any(|name| name.starts_with("sd") || name.starts_with("nvme"))
+/// How many of the disks in `folder` (/sys/block) should have SMART data. A hypervisor's and a USB stick have none.
+pub fn physical_disks(folder: &Path) -> usize {
+    const VIRTUAL: [&str; 8] = ["qemu", "vmware", "vbox", "virtual", "amazon", "google", "nvme_card", "blockvolume"];
+    let is_physical = |disk: &&PathBuf| {
+        let maker = ["device/vendor", "device/model"].map(|file| kernel::read(disk.join(file)).unwrap_or_default());
+        let maker = maker.concat().to_lowercase();
+        !VIRTUAL.iter().any(|word| maker.contains(word)) && kernel::number(disk.join("removable")) != Some(1)
+    };
+    // An NVMe drive has one set of data for all its namespaces.
+    let is_drive = |name: String| name.starts_with("sd") || (name.starts_with("nvme") && name.ends_with("n1"));
+    list(folder).iter().filter(|disk| is_drive(file_name(disk))).filter(is_physical).count()
 }
 
 /// `None` unless udisks2 is already running.

@@ -25,15 +25,17 @@ impl<O: Opener> Collector<O> {
                 Err(gap) => storage.gaps.push(format!("the kernel's I/O errors are unknown: {gap}")),
             }
         }
-        match smart::from_udisks(&self.bus).await {
-            Some(drives) if !drives.is_empty() => storage.drives = drives,
-            _ if storage.drives.is_empty() && smart::has_physical_disks() => {
-                storage.gaps.push(
-                    "SMART is unknown: neither udisks2 nor smartd has read it, and asking a disk could wake it".into(),
-                );
-            }
-            _ => {}
+        if let Some(drives) = smart::from_udisks(&self.bus).await.filter(|drives| drives.len() >= storage.drives.len())
+        {
+            storage.drives = drives;
         }
+        let unread = smart::physical_disks(Path::new("/sys/block")).saturating_sub(storage.drives.len());
+        storage.gaps.extend((unread > 0).then(|| {
+            let disks = crate::text::count(unread as u64, "disk");
+            format!(
+                "SMART is unknown for {disks}: neither udisks2 nor smartd has read it, and asking could wake a disk"
+            )
+        }));
         Ok(storage)
     }
 }
@@ -196,8 +198,12 @@ mod tests {
     use crate::facts::Evidence;
 
     fn hypotheses(storage: Storage) -> Vec<String> {
-        let context = Context { now: jiff::Timestamp::now(), config: &HostConfig::default() };
-        diagnose(&Evidence::Storage(storage), context).findings.into_iter().map(|finding| finding.hypothesis).collect()
+        let config = HostConfig::default();
+        diagnose(&Evidence::Storage(storage), Context::now(&config))
+            .findings
+            .into_iter()
+            .map(|finding| finding.hypothesis)
+            .collect()
     }
 
     #[test]
@@ -275,5 +281,24 @@ errors: No known data errors
             "zfs fast has errors: nvme0n1: 0 read, 0 write and 7 checksum errors",
         ];
         assert_eq!(hypotheses(Storage { arrays: parse_zpool(status), ..Storage::default() }), expected);
+    }
+
+    #[test]
+    fn smart_is_not_expected_of_a_virtual_disk_or_a_stick() {
+        let folder = tempfile::tempdir().unwrap();
+        for (disk, model, removable) in [
+            ("sda", "QEMU HARDDISK", "0"),
+            ("sdb", "WDC WD40EFRX", "0"),
+            ("sdc", "Cruzer", "1"),
+            ("nvme0n1", "Samsung SSD 980", "0"),
+            ("nvme1n1", "Amazon Elastic Block Store", "0"),
+            ("loop0", "", "0"),
+        ] {
+            let disk = folder.path().join(disk);
+            std::fs::create_dir_all(disk.join("device")).unwrap();
+            std::fs::write(disk.join("device/model"), model).unwrap();
+            std::fs::write(disk.join("removable"), removable).unwrap();
+        }
+        assert_eq!(smart::physical_disks(folder.path()), 2);
     }
 }

@@ -96,9 +96,7 @@ impl Properties {
 
     fn possible_ports(&self) -> Vec<u16> {
         let listens = self.rows("Listen").filter_map(|row| bus::text(row.get(1)?));
-        let words = listens.chain(self.arguments()).chain(self.texts("Environment"));
-        let numbers = words.flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric() && c != '.'));
-        numbers.filter_map(|number| number.parse().ok()).filter(|port| *port > 20).take(32).collect()
+        clues::possible_ports(listens.chain(self.arguments()).chain(self.texts("Environment")))
     }
 
     /// The last run as far as systemd remembers it, which is all there is without the journal.

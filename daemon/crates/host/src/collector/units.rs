@@ -7,13 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::accounts::Accounts;
 use super::bus::{Listed, Properties};
-use super::journal::{self, Entry, Event};
+use super::journal::{self, Entry};
 use super::mount_table::MountTable;
 use super::obstacles::Suspects;
 use super::{Collector, Opener, cgroups, history, kernel, processes};
 use crate::allow::{Names, is_unit_name};
 use crate::facts::{Oom, Run, Unit, Units, Which, is_backup_name};
-use crate::scrub::{KnownSecrets, LAST_FEW};
 use crate::text::{count, seconds_between};
 
 const MOST_UNITS: usize = 60;
@@ -50,10 +49,17 @@ impl<O: Opener> Collector<O> {
             report.gaps.push(format!("{} not examined", count(rest.len() as u64, "more suspect unit")));
         }
         let mut examined = self.with_relatives(names, &allowed, !matches!(which, Which::Troubled)).await?;
-        if let Err(gap) = self.add_histories(&mut examined, healthy_lines, matches!(which, Which::Jobs { .. })).await {
-            report.gaps.push(format!("the units' logs could not be read: {gap}"));
-        }
-        self.add_circumstances(&mut examined).await;
+        // Only its history tells whether a unit that was restarted had been killed, and the two logs are read together.
+        let may_be_killed = |unit: &Unit| {
+            unit.restarts.is_some()
+                || unit.last_run.as_ref().is_some_and(|run| run.signal == Some(9) || run.was_killed())
+        };
+        let may_be_oom = examined.iter().any(|examined| may_be_killed(&examined.unit)) && kernel::oom_kills() > 0;
+        let kernel_log = async { if may_be_oom { journal::kernel(6, self.config.timeout()).await.ok() } else { None } };
+        let histories = self.add_histories(&mut examined, healthy_lines, matches!(which, Which::Jobs { .. }));
+        let (histories, kernel_log) = join(histories, kernel_log).await;
+        report.gaps.extend(histories.err().map(|gap| format!("the units' logs could not be read: {gap}")));
+        self.add_circumstances(&mut examined, &kernel_log.unwrap_or_default()).await;
         report.gaps.dedup_by(|later, earlier| later.rsplit(": ").next() == earlier.rsplit(": ").next());
         report.units = examined.into_iter().map(|examined| examined.unit).collect();
         Ok(report)
@@ -69,11 +75,13 @@ impl<O: Opener> Collector<O> {
         let by_state = async {
             let listed = self.listed(allowed).await?;
             let suspect = join_all(listed.iter().map(|unit| self.is_suspect(unit))).await;
-            let names = listed.iter().zip(suspect).filter(|(_, suspect)| *suspect).map(|(unit, _)| unit.name.clone());
-            Ok::<_, String>((names.collect::<BTreeSet<_>>(), listed.len()))
+            let checked = listed.len();
+            let suspects = listed.into_iter().zip(suspect).filter(|(_, suspect)| *suspect);
+            Ok::<_, String>((suspects.map(|(unit, _)| unit).collect::<Vec<_>>(), checked))
         };
         let (by_state, abandoned) = join(by_state, journal::abandoned_starts(self.config.timeout())).await;
-        let (mut names, checked) = by_state?;
+        let (suspects, checked) = by_state?;
+        let mut names: BTreeSet<String> = suspects.iter().map(|unit| unit.name.clone()).collect();
         report.checked = checked as u64;
         match abandoned {
             Ok(units) => names.extend(units.into_iter().filter(|unit| is_unit_name(unit) && allowed.has_unit(unit))),
@@ -81,7 +89,14 @@ impl<O: Opener> Collector<O> {
                 report.gaps.push(format!("units' logs, and starts that a dependency stopped, are unknown: {gap}"))
             }
         }
-        Ok(names.into_iter().collect())
+        let mut names: Vec<String> = names.into_iter().collect();
+        if names.len() > MOST_UNITS {
+            // Not all can be examined, and one that restarted long ago must not take the place of one that is down.
+            names.sort_by_cached_key(|name| {
+                !suspects.iter().any(|unit| unit.name == *name && unit.active_state != "active")
+            });
+        }
+        Ok(names)
     }
 
     async fn is_suspect(&self, unit: &Listed) -> bool {
@@ -89,8 +104,12 @@ impl<O: Opener> Collector<O> {
             ("failed" | "activating" | "deactivating", _) | (_, "bad-setting" | "error") => true,
             ("active", _) if unit.sub_state == "elapsed" => true,
             ("active", _) if unit.name.ends_with(".service") && unit.sub_state == "running" => {
-                let restarts = self.bus.unit_property(&unit.name, "Service", "NRestarts").await;
-                restarts.map_or(true, |restarts| restarts.number("NRestarts").is_some())
+                let number =
+                    async |key| Ok::<_, String>(self.bus.unit_property(&unit.name, "Service", key).await?.number(key));
+                match join(number("NRestarts"), number("MainPID")).await {
+                    (Ok(None), Ok(pid)) => pid.is_some_and(|pid| processes::state(pid as u32) == Some('T')),
+                    _ => true,
+                }
             }
             _ => false,
         }
@@ -174,7 +193,7 @@ impl<O: Opener> Collector<O> {
         let logs = journal::recent(&wanted, lines, self.config.timeout()).await?;
         for (position, Examined { properties, unit }) in examined.iter_mut().enumerate() {
             if let Some(log) = logs.get(&unit.name) {
-                add_history(unit, properties, log, if position == 0 { healthy_lines } else { 0 }, of_jobs);
+                history::add_to(unit, properties, log, if position == 0 { healthy_lines } else { 0 }, of_jobs);
                 if of_jobs {
                     unit.failed_runs = history::failed_runs(log);
                 }
@@ -183,12 +202,7 @@ impl<O: Opener> Collector<O> {
         Ok(())
     }
 
-    async fn add_circumstances(&self, examined: &mut [Examined]) {
-        let was_killed = |unit: &Unit| unit.last_run.as_ref().is_some_and(Run::was_killed);
-        let mut kernel_log = Vec::new();
-        if examined.iter().any(|examined| was_killed(&examined.unit)) && kernel::oom_kills() > 0 {
-            kernel_log = journal::kernel(6, self.config.timeout()).await.unwrap_or_default();
-        }
+    async fn add_circumstances(&self, examined: &mut [Examined], kernel_log: &[Entry]) {
         let mut suspects = Vec::new();
         for (position, Examined { properties, unit }) in examined.iter_mut().enumerate() {
             if let Some(pid) = unit.main_pid {
@@ -197,7 +211,7 @@ impl<O: Opener> Collector<O> {
             }
             let Some(mut run) = unit.last_run.take() else { continue };
             run.limit = properties.limit_behind(&run);
-            run.oom = run.was_killed().then(|| oom(unit, properties, &run, &kernel_log));
+            run.oom = run.was_killed().then(|| oom(unit, properties, &run, kernel_log));
             suspects.push((position, Suspects::of(properties, &run)));
             unit.last_run = Some(run);
         }
@@ -216,63 +230,6 @@ impl<O: Opener> Collector<O> {
     }
 }
 
-/// The last run by the journal, completed by what systemd still knows of it.
-fn last_run(known: Option<Run>, log: &[Entry], secrets: &KnownSecrets) -> Option<(Run, Vec<String>)> {
-    let Some((logged, output)) = history::last_run(log, secrets) else {
-        return known.map(|known| history::with_output(known, log, secrets));
-    };
-    // The journal may have lost the last run, to a rate limit or a full disk, and hold only an earlier one.
-    let is_newer = |known: &Run| known.ended.zip(logged.ended).is_some_and(|(a, b)| seconds_between(b, a) > 2);
-    match known {
-        Some(known) if is_newer(&known) && known.result != "start-limit-hit" => Some((known, Vec::new())),
-        Some(known) if known.result == logged.result && logged.status.or(logged.signal).is_none() => {
-            Some((Run { status: known.status, signal: known.signal, step: known.step, ..logged }, output))
-        }
-        _ => Some((logged, output)),
-    }
-}
-
-fn add_history(unit: &mut Unit, properties: &Properties, log: &[Entry], healthy_lines: usize, is_job: bool) {
-    let secrets = properties.secrets();
-    let has_ended = !unit.is_active() || unit.restarts.is_some();
-    if let Some((mut run, output)) = last_run(unit.last_run.take(), log, &secrets).filter(|_| has_ended) {
-        // What a unit wrote on its way to a clean end is not for one who may not search its log.
-        let hides_failure = is_job && run.last_words.as_ref().is_some_and(|words| crate::clues::is_grave(&words.cause));
-        if run.result == "success" && unit.restarts.is_none() && !hides_failure {
-            run.last_words = None;
-        } else {
-            unit.log = output;
-        }
-        unit.last_run = Some(run);
-    }
-    let is_stuck =
-        unit.active_state == "activating" && !unit.awaits_restart() && unit.service_type.as_deref() != Some("oneshot");
-    let latest = |most: usize| {
-        let lines = history::lines(log.iter(), &secrets);
-        lines[lines.len().saturating_sub(most)..].iter().map(|(_, line)| line.clone()).collect()
-    };
-    // systemd forgets a unit that it skipped or dropped, and only the journal tells why.
-    if let Some(last) = log.last().filter(|_| unit.active_state == "inactive") {
-        let said = secrets.lines(&last.message).into_iter().next().unwrap_or_default();
-        match last.event {
-            Event::Skipped if unit.failed_condition.is_none() => {
-                let condition = said
-                    .rsplit_once("(Condition")
-                    .map(|(_, rest)| format!("Condition{}", rest.trim_end_matches([')', '.'])));
-                unit.failed_condition = condition.or(Some(said));
-            }
-            Event::Remark if unit.last_run.is_none() => unit.log = vec![said],
-            _ => {}
-        }
-    }
-    if is_stuck || unit.reload_failed || unit.load_state == "bad-setting" {
-        unit.log = latest(LAST_FEW);
-    }
-    if healthy_lines > 0 {
-        unit.journal = latest(healthy_lines);
-    }
-}
-
 /// On cgroup v1 systemd cannot tell the OOM killer's SIGKILL from another.
 fn oom(unit: &Unit, properties: &Properties, run: &Run, kernel_log: &[Entry]) -> Oom {
     let near = |time: Timestamp| run.ended.is_some_and(|ended| seconds_between(time, ended).abs() < 30);
@@ -282,11 +239,13 @@ fn oom(unit: &Unit, properties: &Properties, run: &Run, kernel_log: &[Entry]) ->
     };
     let peak = properties.number("MemoryPeak").or_else(|| cgroups::slice_peak(&properties.text("Slice")?));
     let never_near_limit = peak.zip(unit.memory_limit_bytes).is_some_and(|(peak, limit)| peak < limit / 10 * 9);
+    // A chatty firewall soon pushes the kill out of the entries that were read.
+    let log_reaches_back = kernel_log.last().zip(run.ended).is_some_and(|(oldest, ended)| oldest.time < ended);
     match kernel_log.iter().find(names_unit) {
         Some(entry) if entry.message.contains("CONSTRAINT_MEMCG") => Oom::AtOwnLimit,
         Some(_) => Oom::HostWide,
         None if run.result == "oom-kill" => Oom::Possible,
-        None if kernel::oom_kills() == 0 || !kernel_log.is_empty() || never_near_limit => Oom::RuledOut,
+        None if kernel::oom_kills() == 0 || log_reaches_back || never_near_limit => Oom::RuledOut,
         None => Oom::Possible,
     }
 }

@@ -1,11 +1,13 @@
 //! The fields that we take from an engine's replies, and the facts made of them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use crate::clues;
+use crate::clues::{self, Clue};
 use crate::facts::{Container, Health, Published};
 use crate::scrub::KnownSecrets;
 
@@ -43,6 +45,12 @@ replies! {
         args: Option<Vec<String>>,
         config: Config,
         host_config: HostSettings,
+        mounts: Option<Vec<Volume>>,
+    }
+
+    struct Volume {
+        source: String,
+        destination: String,
     }
 
     struct State {
@@ -72,6 +80,7 @@ replies! {
 
     struct Config {
         env: Option<Vec<String>>,
+        exposed_ports: Option<BTreeMap<String, IgnoredAny>>,
         healthcheck: Option<Healthcheck>,
     }
 
@@ -81,6 +90,7 @@ replies! {
 
     struct HostSettings {
         memory: u64,
+        network_mode: String,
         restart_policy: Option<RestartPolicy>,
     }
 
@@ -158,9 +168,33 @@ impl Inspected {
         container.exit_code = Some(state.exit_code).filter(|code| *code != 0 || container.state == "exited");
         container.oom_killed = state.oom_killed;
         container.memory_limit_bytes = Some(self.host_config.memory).filter(|limit| *limit != 0);
-        container.error = self.secrets().lines(&state.error).into_iter().next();
+        container.host_network = self.host_config.network_mode == "host";
+        if !state.error.is_empty() {
+            container.error = self.secrets().lines(&state.error).into_iter().next();
+        }
         let health = state.health.as_ref().or(state.healthcheck.as_ref()).filter(|health| !health.status.is_empty());
         container.health = health.filter(|_| container.is_running()).map(|health| self.health(health));
+    }
+
+    /// Adds the ports or volumes of the host that the container's last words may be about.
+    pub fn add_leads(&self, container: &mut Container) {
+        let Some(words) = &container.last_words else { return };
+        match Clue::of(&words.cause) {
+            Some(Clue::PortInUse) if container.host_network => {
+                let exposed = self.config.exposed_ports.iter().flat_map(BTreeMap::keys);
+                let settings = self.args.iter().flatten().chain(exposed).chain(self.config.env.iter().flatten());
+                container.possible_ports = clues::possible_ports(settings.map(String::as_str));
+            }
+            Some(Clue::NoSpace) => {
+                let holding = |path: &str| {
+                    let above =
+                        self.mounts.iter().flatten().filter(|volume| Path::new(path).starts_with(&volume.destination));
+                    Some(above.max_by_key(|volume| volume.destination.len())?.source.clone())
+                };
+                container.full_volumes = clues::paths(&words.cause).filter_map(holding).collect();
+            }
+            _ => {}
+        }
     }
 
     fn health(&self, state: &HealthState) -> Health {

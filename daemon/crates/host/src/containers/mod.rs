@@ -226,5 +226,6 @@ async fn examine(
     }
     let (last_words, last_few) = clues::digest(lines, ended.unwrap_or(now));
     (container.last_words, container.log) = (last_words.filter(|_| has_ended), last_few);
+    inspected.add_leads(container);
     Ok(())
 }

@@ -17,7 +17,9 @@ pub fn is_backup_file(entry: &Entry) -> bool {
     let is_dated =
         name.split(|c: char| !c.is_ascii_digit() && c != '-').any(|run| run.len() >= 8 && run.starts_with("20"));
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    ARCHIVES.contains(&extension) || (is_dated && extension != "log")
+    // Debian rotates these into /var/backups, whatever the owner's own backup does.
+    let is_debians = ["dpkg.", "apt.extended_states", "alternatives.tar"].iter().any(|own| name.starts_with(own));
+    !is_debians && (ARCHIVES.contains(&extension) || (is_dated && extension != "log"))
 }
 
 impl Unit {

@@ -2,7 +2,7 @@
 
 use super::run::said;
 use super::surroundings::{complaints_of_container, follow};
-use super::{Confidence, Context, Diagnosis, Finding, Severity, engine_program, quoted, signal_name};
+use super::{Confidence, Context, Diagnosis, Finding, Severity, quoted, signal_name};
 use crate::clues::Clue;
 use crate::facts::{Container, ContainersEvidence, Health};
 use crate::text::{ago, bytes, command, count, seconds_between, some_of};
@@ -26,7 +26,8 @@ pub fn diagnose(evidence: &ContainersEvidence, context: Context) -> Diagnosis {
 }
 
 fn engine(container: &Container, verb: &str) -> Option<String> {
-    let program = engine_program(&container.engine);
+    // Evidence can come from a caller, so its word for the engine is never put in a command.
+    let program = if container.engine == "podman" { "podman" } else { "docker" };
     let program = match &container.socket {
         Some(socket) => command(
             &format!("{program} {}", if program == "podman" { "--url" } else { "--host" }),

@@ -1,10 +1,11 @@
-//! Why a filesystem is full, out of inodes, read-only or gone.
+//! Why a filesystem is full or out of inodes.
 
 use std::path::Path;
 
+use super::mounts::{read_only, unreachable};
 use super::{Confidence, Context, Diagnosis, Finding, Severity, control_holder};
 use crate::HostConfig;
-use crate::facts::{Capacity, Contents, DiskEvidence, Filesystem, Folder, OpenFile, ReadOnly, Unreadable, Walk};
+use crate::facts::{Capacity, Contents, DiskEvidence, Filesystem, Folder, OpenFile, ReadOnly, Walk};
 use crate::text::{ago, bytes, command, count, some_of};
 
 const CRITICAL_PERCENT: u8 = 95;
@@ -13,8 +14,24 @@ const COPY_ON_WRITE: [&str; 3] = ["btrfs", "zfs", "bcachefs"];
 
 /// Whether its space or its inodes are past the owner's threshold.
 pub fn is_short(filesystem: &Filesystem, config: &HostConfig) -> bool {
-    let worst = filesystem.usage.as_ref().map_or(0, |usage| usage.used_percent.max(usage.inodes_used_percent));
+    let worst = filesystem.usage.as_ref().map_or(0, Capacity::fullness);
     worst >= config.disk_threshold_percent
+}
+
+/// The datasets of a ZFS pool share its free space, so all read as full together. This is the largest, if another.
+pub fn larger_in_pool<'a>(filesystem: &Filesystem, all: &'a [Filesystem]) -> Option<&'a Filesystem> {
+    let (own_pool, own) = (pool(filesystem)?, filesystem.usage.as_ref()?);
+    let larger = |other: &'a Filesystem| {
+        let usage = other.usage.as_ref().filter(|_| pool(other) == Some(own_pool))?;
+        // One that is held by a quota has less to go than the rest.
+        let shares_room = usage.available_bytes.abs_diff(own.available_bytes) <= own.available_bytes / 50 + (16 << 20);
+        (shares_room && usage.used_bytes > own.used_bytes).then_some((usage.used_bytes, other))
+    };
+    all.iter().filter_map(larger).max_by_key(|(used, _)| *used).map(|(_, other)| other)
+}
+
+fn pool(filesystem: &Filesystem) -> Option<&str> {
+    filesystem.source.split('/').next().filter(|_| filesystem.fs_type == "zfs")
 }
 
 /// Space that no file we could find accounts for, if that is more than bookkeeping would explain.
@@ -34,70 +51,26 @@ pub fn diagnose(evidence: &DiskEvidence, context: Context) -> Diagnosis {
         if let Some(usage) =
             filesystem.usage.as_ref().filter(|_| filesystem.read_only != Some(ReadOnly::ByDesign) || evidence.targeted)
         {
-            findings.extend(space(filesystem, usage, contents, context));
+            let is_full = usage.used_percent >= context.config.disk_threshold_percent;
+            match is_full.then(|| larger_in_pool(filesystem, &evidence.filesystems)).flatten() {
+                Some(larger) => {
+                    findings.extend(evidence.targeted.then(|| crowded_out(filesystem, usage, larger, context)))
+                }
+                None => {
+                    let found = space(filesystem, usage, contents, context).into_iter();
+                    findings.extend(found.map(|finding| with_rest_of_pool(finding, filesystem)));
+                }
+            }
             findings.extend(inodes(filesystem, usage, contents.and_then(|contents| contents.walk.as_ref()), context));
         }
     }
     let mut measured: Vec<_> = evidence.filesystems.iter().filter_map(|f| Some((f, f.usage.as_ref()?))).collect();
-    measured.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.used_percent.max(usage.inodes_used_percent)));
+    measured.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.fullness()));
     let states = measured.iter().map(|(filesystem, usage)| {
         format!("{} {}% full (inodes {}%)", filesystem.mount, usage.used_percent, usage.inodes_used_percent)
     });
     let summary = if measured.is_empty() { "No filesystem could be measured".into() } else { some_of(states, 5) };
     Diagnosis { findings, summary }
-}
-
-fn unreachable(filesystem: &Filesystem) -> Option<Finding> {
-    let Filesystem { mount, source, fs_type, .. } = filesystem;
-    let finding = |severity, problem: &str| {
-        Finding::new(severity, mount, format!("{mount} ({fs_type}, from {source}) {problem}"))
-    };
-    let dead = |problem: &str| {
-        let finding = finding(Severity::Critical, problem)
-            .step(format!("Check that {source} is up and reachable, then mount {mount} again."));
-        finding.run("umount --force --lazy", &[mount]).run("mount", &[mount])
-    };
-    match filesystem.unreadable.as_ref()? {
-        Unreadable::Hung => Some(dead("is hung: it does not answer, so whatever touches it blocks")),
-        Unreadable::Broken(error) if source.is_empty() => {
-            Some(Finding::new(Severity::Warning, mount, format!("A listed disk is unusable: {error}")))
-        }
-        Unreadable::Broken(error) => Some(dead(&format!("is broken: {error}"))),
-        Unreadable::NotMounted => {
-            let problem = "is in /etc/fstab and is not mounted, so whatever is written there fills the disk beneath";
-            Some(
-                finding(Severity::Warning, problem)
-                    .step(format!("Check that {source} is present, then mount it."))
-                    .run("mount", &[mount]),
-            )
-        }
-        Unreadable::Idle | Unreadable::Denied | Unreadable::HiddenFromUs => None,
-    }
-}
-
-fn read_only(filesystem: &Filesystem, targeted: bool) -> Option<Finding> {
-    let Filesystem { mount, source, .. } = filesystem;
-    let (severity, problem) = match filesystem.read_only? {
-        ReadOnly::AfterErrors => (
-            Severity::Critical,
-            "has turned read-only while mounted for writing, as the kernel makes it do after I/O or filesystem errors",
-        ),
-        ReadOnly::AgainstFstab => (Severity::Critical, "is mounted read-only, although /etc/fstab has it writable"),
-        ReadOnly::Unexplained => (Severity::Warning, "was remounted read-only, and /etc/fstab does not ask for that"),
-        ReadOnly::ByDesign if targeted => {
-            return Some(Finding::new(
-                Severity::Notice,
-                mount,
-                format!("{mount} is mounted read-only, so every write to it fails"),
-            ));
-        }
-        ReadOnly::ByDesign => return None,
-    };
-    let finding = Finding::new(severity, mount, format!("{mount} {problem}; every write to it fails"));
-    let finding = finding.step(format!(
-        "Look for errors on {source} in the kernel's log; with any, unmount and check it before remounting."
-    ));
-    Some(finding.run("journalctl --dmesg --priority=warning --lines=50", &[]).run("mount -o remount,rw", &[mount]))
 }
 
 fn severity(percent: u8, config: &HostConfig) -> Severity {
@@ -108,15 +81,34 @@ fn severity(percent: u8, config: &HostConfig) -> Severity {
     }
 }
 
-/// A finding for the largest cause, and for any other that comes near it.
-fn space(filesystem: &Filesystem, usage: &Capacity, contents: Option<&Contents>, context: Context) -> Vec<Finding> {
-    let (mount, severity) = (&filesystem.mount, severity(usage.used_percent, context.config));
-    let lead = format!(
+fn how_full(mount: &str, usage: &Capacity) -> String {
+    format!(
         "{mount} is {}% full ({} free of {})",
         usage.used_percent,
         bytes(usage.available_bytes),
         bytes(usage.total_bytes)
-    );
+    )
+}
+
+fn crowded_out(filesystem: &Filesystem, usage: &Capacity, larger: &Filesystem, context: Context) -> Finding {
+    let (mount, taken) = (&filesystem.mount, bytes(larger.usage.as_ref().map_or(0, |usage| usage.used_bytes)));
+    let text =
+        format!("{} because it shares its ZFS pool with {}, which takes {taken}", how_full(mount, usage), larger.mount);
+    Finding::new(severity(usage.used_percent, context.config), mount, text)
+}
+
+/// What snapshots, volumes and unmounted datasets take of a pool shows in no filesystem's figures.
+fn with_rest_of_pool(finding: Finding, filesystem: &Filesystem) -> Finding {
+    let Some(pool) = pool(filesystem) else { return finding };
+    let confidence = finding.confidence.max(Confidence::Medium);
+    let step = format!("See what snapshots and volumes take of the pool {pool}, which could not be measured.");
+    finding.sure(confidence).step(step).run("zfs list -r -o space", &[pool])
+}
+
+/// A finding for the largest cause, and for any other that comes near it.
+fn space(filesystem: &Filesystem, usage: &Capacity, contents: Option<&Contents>, context: Context) -> Vec<Finding> {
+    let (mount, severity) = (&filesystem.mount, severity(usage.used_percent, context.config));
+    let lead = how_full(mount, usage);
     let cause = |text: String| Finding::new(severity, mount, text);
     let mut causes = Vec::new();
     if let Some(contents) = contents {
@@ -270,11 +262,15 @@ fn visible(contents: &Contents, used: u64, context: Context, cause: impl Fn(Stri
             Some((_, holder)) => format!("and {} is writing to it", holder.name()),
             None => format!("last written {}", ago(file.modified, context.now)),
         };
-        blamed.push((
-            &file.path,
-            file.bytes,
-            remedy(cause(format!("{} takes {}, {state}", file.path, bytes(file.bytes))), &file.path, true),
-        ));
+        let finding = cause(format!("{} takes {}, {state}", file.path, bytes(file.bytes)));
+        let finding = match writer(&file.path) {
+            // It may be a database or a machine's disk, and deleting an open file frees nothing.
+            Some((_, holder)) if !is_log(&file.path) => {
+                finding.step(format!("Have {} shrink {}, or stop it and move the file.", holder.name(), file.path))
+            }
+            _ => remedy(finding, &file.path, true),
+        };
+        blamed.push((&file.path, file.bytes, finding));
     }
     let root = Folder { path: walk.root.clone(), bytes: walk.bytes, entries: walk.entries };
     let mut folders: Vec<&Folder> = walk.folders.iter().chain([&root]).collect();
@@ -308,6 +304,14 @@ fn visible(contents: &Contents, used: u64, context: Context, cause: impl Fn(Stri
     blamed.into_iter().map(|(_, size, finding)| (size, finding.sure(sure))).collect()
 }
 
+/// A `.log` with a number for a name is a database's write-ahead log, which must never be emptied.
+fn is_log(path: &str) -> bool {
+    match path.strip_suffix(".log").and_then(|stem| stem.rsplit('/').next()) {
+        Some(name) => !name.bytes().all(|byte| byte.is_ascii_digit()),
+        None => path.contains("/log/") || path.contains("/logs/"),
+    }
+}
+
 fn remedy(finding: Finding, path: &str, is_file: bool) -> Finding {
     match () {
         () if path.starts_with("/var/log/journal") => finding
@@ -321,7 +325,7 @@ fn remedy(finding: Finding, path: &str, is_file: bool) -> Finding {
             .step("See what Docker keeps, and prune unused images.")
             .run("docker system df -v", &[])
             .run("docker image prune", &[]),
-        () if is_file && (path.ends_with(".log") || path.contains("/log/") || path.contains("/logs/")) => finding
+        () if is_file && is_log(path) => finding
             .step(format!("Empty {path} without deleting it, and set up its rotation."))
             .run("truncate -s 0", &[path]),
         () if is_file => finding

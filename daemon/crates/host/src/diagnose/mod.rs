@@ -5,6 +5,7 @@ mod containers;
 mod disk;
 mod files;
 mod load;
+mod mounts;
 mod run;
 mod service;
 mod storage;
@@ -14,7 +15,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use backups::is_backup_file;
-pub use disk::{is_short, unexplained_bytes};
+pub use disk::{is_short, larger_in_pool, unexplained_bytes};
 pub use load::{is_cpu_strained, is_memory_short, is_runaway};
 pub use service::is_troubled;
 pub use surroundings::{complaints_of_container, complaints_of_unit};
@@ -28,6 +29,12 @@ use crate::text::command;
 pub struct Context<'a> {
     pub now: Timestamp,
     pub config: &'a HostConfig,
+}
+
+impl<'a> Context<'a> {
+    pub fn now(config: &'a HostConfig) -> Self {
+        Self { now: Timestamp::now(), config }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -131,11 +138,11 @@ impl Finding {
     }
 }
 
-/// The command that does `verb` (`restart` or `stop`) to a service or container. Other scopes have none.
+/// The command that does `verb` (`restart` or `stop`) to a service, or to a container whose engine is known.
 fn control(verb: &str, owner: &Owner) -> Option<String> {
     match owner {
-        Owner { container: Some(name), engine, .. } => {
-            Some(command(&format!("{} {verb}", engine_program(engine.as_deref().unwrap_or_default())), &[name]))
+        Owner { container: Some(name), engine: Some(engine), .. } if matches!(&**engine, "docker" | "podman") => {
+            Some(command(&format!("{engine} {verb}"), &[name]))
         }
         Owner { unit: Some(unit), user_unit: None, .. } if !unit.ends_with(".scope") => {
             Some(command(&format!("systemctl {verb}"), &[unit]))
@@ -148,11 +155,6 @@ fn control_holder(verb: &str, holder: &Holder) -> Option<String> {
     let is_free = !holder.owner.unlisted;
     control(verb, &holder.owner)
         .or_else(|| holder.pid.filter(|pid| is_free && *pid > 1).map(|pid| format!("kill {pid}")))
-}
-
-/// Evidence can come from a caller, so its word for the engine is never put in a command.
-fn engine_program(engine: &str) -> &'static str {
-    if engine == "podman" { "podman" } else { "docker" }
 }
 
 fn quoted(line: &str) -> String {

@@ -13,11 +13,13 @@ pub struct Complaint<'a> {
     line: &'a str,
     /// The ports that it names, or else those that it may be about.
     pub ports: Vec<u16>,
+    /// The paths on the host that it is about.
+    paths: Vec<&'a str>,
 }
 
 impl<'a> Complaint<'a> {
     fn of(line: &'a str) -> Option<Self> {
-        Some(Self { clue: Clue::of(line)?, line, ports: clues::ports(line) })
+        Some(Self { clue: Clue::of(line)?, line, ports: clues::ports(line), paths: clues::paths(line).collect() })
     }
 }
 
@@ -32,9 +34,22 @@ pub fn complaints_of_unit(unit: &Unit) -> Option<Complaint<'_>> {
     Some(complaint)
 }
 
-/// Only the engine's own errors: a program's are about the ports and disks inside its container.
+/// The engine's own error, or the program's where that reaches beyond its container.
 pub fn complaints_of_container(container: &Container) -> Option<Complaint<'_>> {
-    Complaint::of(container.error.as_ref()?)
+    if let Some(error) = &container.error {
+        return Complaint::of(error);
+    }
+    let mut complaint = Complaint::of(&container.last_words.as_ref()?.cause)?;
+    match complaint.clue {
+        Clue::NoSpace => complaint.paths = container.full_volumes.iter().map(String::as_str).collect(),
+        Clue::PortInUse | Clue::ConnectionRefused if container.host_network => {
+            if complaint.ports.is_empty() {
+                complaint.ports.clone_from(&container.possible_ports);
+            }
+        }
+        _ => return None,
+    }
+    Some(complaint)
 }
 
 /// Adds to `finding` what the host shows about `complaint`.
@@ -91,7 +106,7 @@ fn on_disk(
     surroundings: &Surroundings,
     fault: impl Fn(&Filesystem) -> Option<&'static str>,
 ) -> Finding {
-    let paths: Vec<&Path> = clues::paths(complaint.line).map(Path::new).collect();
+    let paths: Vec<&Path> = complaint.paths.iter().map(Path::new).collect();
     let holds = |filesystem: &Filesystem, path: &Path| {
         path.starts_with(&filesystem.mount) && !filesystem.submounts.iter().any(|inner| path.starts_with(inner))
     };

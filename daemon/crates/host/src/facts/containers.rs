@@ -39,6 +39,12 @@ records! {
         /// Why the engine could not start it.
         pub error: Option<String>,
         pub health: Option<Health>,
+        /// It has no network of its own, so the ports in its errors are the host's.
+        pub host_network: Flag,
+        /// Numbers in its settings that could be ports. Only those that something holds reach a reply.
+        pub possible_ports: Vec<u16>,
+        /// The volumes, by their paths on the host, in which it found no space.
+        pub full_volumes: Vec<String>,
         pub last_words: Option<LastWords>,
         pub log: Vec<String>,
     }

@@ -106,6 +106,11 @@ pub enum ReadOnly {
 }
 
 impl Capacity {
+    /// Of its space or its inodes, whichever is nearer the end.
+    pub fn fullness(&self) -> u8 {
+        self.used_percent.max(self.inodes_used_percent)
+    }
+
     pub(crate) fn of(path: &std::path::Path) -> rustix::io::Result<Self> {
         let stat = rustix::fs::statvfs(path)?;
         let size = |blocks: u64| blocks.saturating_mul(stat.f_frsize);

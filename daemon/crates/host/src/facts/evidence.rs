@@ -5,85 +5,75 @@ use serde_json::Value;
 
 use super::*;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Disk,
-    Service,
-    Containers,
-    Memory,
-    Cpu,
-    Backups,
-    Certificates,
-    Storage,
-    Config,
-    Deployment,
-    Vulnerabilities,
+/// Declares [`Kind`] and [`Evidence`] from one list of `Variant("name") -> Facts`.
+macro_rules! kinds {
+    ($($kind:ident($name:literal) -> $facts:ty,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind {
+            $($kind,)*
+        }
+
+        impl Kind {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$kind),*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+        }
+
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        pub enum Evidence {
+            $($kind($facts),)*
+        }
+
+        impl Evidence {
+            fn deserialize(kind: Kind, value: &Value) -> Option<Self> {
+                match kind {
+                    $(Kind::$kind => some_facts(value).map(Self::$kind),)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Disk("disk") -> DiskEvidence,
+    Service("service") -> ServiceEvidence,
+    Containers("containers") -> ContainersEvidence,
+    Memory("memory") -> Box<MemoryEvidence>,
+    Cpu("cpu") -> CpuEvidence,
+    Backups("backups") -> BackupsEvidence,
+    Certificates("certificates") -> CertificatesEvidence,
+    Storage("storage") -> Storage,
+    Config("config") -> ConfigFiles,
+    Deployment("deployment") -> Deployment,
+    Vulnerabilities("vulnerabilities") -> Advisories,
 }
 
 impl Kind {
-    pub const ALL: [(Self, &str); 11] = [
-        (Self::Disk, "disk"),
-        (Self::Service, "service"),
-        (Self::Containers, "containers"),
-        (Self::Memory, "memory"),
-        (Self::Cpu, "cpu"),
-        (Self::Backups, "backups"),
-        (Self::Certificates, "certificates"),
-        (Self::Storage, "storage"),
-        (Self::Config, "config"),
-        (Self::Deployment, "deployment"),
-        (Self::Vulnerabilities, "vulnerabilities"),
-    ];
-
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|(_, own)| own.eq_ignore_ascii_case(name.trim())).map(|(kind, _)| kind)
+        Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()))
     }
-
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
-pub enum Evidence {
-    Disk(DiskEvidence),
-    Service(ServiceEvidence),
-    Containers(ContainersEvidence),
-    Memory(Box<MemoryEvidence>),
-    Cpu(CpuEvidence),
-    Backups(BackupsEvidence),
-    Certificates(CertificatesEvidence),
-    Storage(Storage),
-    Config(ConfigFiles),
-    Deployment(Deployment),
-    Vulnerabilities(Advisories),
 }
 
 impl Evidence {
     /// Reads back what a snapshot gave out. `None` if `value` does not fit or holds no facts of this kind.
     pub fn read(kind: Kind, value: &Value) -> Option<Self> {
-        fn facts<T: serde::de::DeserializeOwned + Default + PartialEq>(value: &Value) -> Option<T> {
-            T::deserialize(value).ok().filter(|facts| value.is_object() && *facts != T::default())
-        }
-        match kind {
-            Kind::Disk => facts(value).map(Self::Disk),
-            Kind::Service => facts(value).filter(|facts: &ServiceEvidence| !facts.units.is_empty()).map(Self::Service),
-            Kind::Containers => facts(value)
-                .filter(|facts: &ContainersEvidence| facts.records.iter().any(|c| !c.name.is_empty()))
-                .map(Self::Containers),
-            Kind::Memory => facts(value).map(Self::Memory),
-            Kind::Cpu => facts(value).map(Self::Cpu),
-            Kind::Backups => facts(value).map(Self::Backups),
-            Kind::Certificates => facts(value).map(Self::Certificates),
-            Kind::Storage => facts(value).map(Self::Storage),
-            Kind::Config => facts(value).map(Self::Config),
-            Kind::Deployment => {
-                facts(value).filter(|facts: &Deployment| !facts.changed_keys.is_empty()).map(Self::Deployment)
-            }
-            Kind::Vulnerabilities => facts(value).map(Self::Vulnerabilities),
-        }
+        // Other programs' JSON can share a key with these three.
+        Self::deserialize(kind, value).filter(|evidence| match evidence {
+            Self::Service(facts) => !facts.units.is_empty(),
+            Self::Containers(facts) => facts.records.iter().any(|container| !container.name.is_empty()),
+            Self::Deployment(facts) => !facts.changed_keys.is_empty(),
+            _ => true,
+        })
     }
+}
+
+fn some_facts<T: serde::de::DeserializeOwned + Default + PartialEq>(value: &Value) -> Option<T> {
+    T::deserialize(value).ok().filter(|facts| value.is_object() && *facts != T::default())
 }
 
 records! {
@@ -132,8 +122,8 @@ records! {
     pub struct MemoryEvidence {
         pub memory: Memory,
         /// The limit of the container that this host is, and its use of it.
- pub enclosure: Option<Usage>,
-pub oom_kills_since_boot: u64,
+        pub enclosure: Option<Usage>,
+        pub oom_kills_since_boot: u64,
         /// The largest, and any that is at a limit.
         pub workloads: Vec<Workload>,
         pub processes: Vec<Process>,

@@ -34,6 +34,3 @@ pub use processes::*;
 pub use storage::*;
 pub use system::*;
 pub use units::*;
-
-/// Why there are no facts about units, on a host that is none the worse for it.
-pub const NO_SYSTEMD: &str = "this host does not run systemd";

@@ -35,10 +35,10 @@ records! {
         /// Of one CPU.
         pub cpu_percent: Option<u64>,
         /// The same, over its whole life.
- pub average_cpu_percent: u64,
-/// For one that is running: how much of its life it has run, or waited for a CPU.
-pub runnable_percent: Option<u8>,
-pub age_seconds: u64,
+        pub average_cpu_percent: u64,
+        /// For one that is running: how much of its life it has run, or waited for a CPU.
+        pub runnable_percent: Option<u8>,
+        pub age_seconds: u64,
         pub owner: Owner,
     }
 
@@ -55,8 +55,8 @@ pub age_seconds: u64,
         /// Without the page cache, which the kernel takes back when it needs to.
         pub memory_bytes: u64,
         /// The part of it in shared memory and in tmpfs files that it wrote, where that is most.
- pub shared_bytes: Option<u64>,
-pub memory_limit_bytes: Option<u64>,
+        pub shared_bytes: Option<u64>,
+        pub memory_limit_bytes: Option<u64>,
         pub swap_bytes: Option<u64>,
         pub oom_kills: Option<u64>,
         /// Of one CPU.
@@ -72,8 +72,8 @@ pub memory_limit_bytes: Option<u64>,
         pub workloads: Vec<Workload>,
         pub cpu: Cpu,
         /// Where this host is a container with a memory limit, which /proc/meminfo need not show.
- pub enclosure: Option<Usage>,
-pub oom_kills_since_boot: u64,
+        pub enclosure: Option<Usage>,
+        pub oom_kills_since_boot: u64,
         /// /proc hides other users' processes from us.
         pub partial: Flag,
     }
@@ -107,6 +107,9 @@ impl Owner {
     pub fn name(&self) -> Option<String> {
         match self {
             Self { unlisted: true, .. } => Some("a unit or container outside the allow lists".into()),
+            Self { container: Some(guest), engine: Some(engine), .. } if engine == "lxc" => {
+                Some(format!("LXC container {guest}"))
+            }
             Self { container: Some(container), .. } => Some(format!("container {container}")),
             Self { user_unit: Some(own), unit: Some(manager), .. } => Some(format!("{own} (under {manager})")),
             Self { unit, .. } => unit.clone(),

@@ -14,7 +14,6 @@ records! {
         pub load_1m: f64,
         pub load_5m: f64,
         pub load_15m: f64,
-
     }
 
     pub struct Memory {

@@ -57,8 +57,8 @@ records! {
         pub inactive_requirements: Vec<String>,
         pub triggers: Vec<String>,
         pub triggered_by: Vec<String>,
-/// When a timer last fired.
-pub last_fired: Option<Timestamp>,
+        /// When a timer last fired.
+        pub last_fired: Option<Timestamp>,
         /// How its last finished run ended.
         pub last_run: Option<Run>,
         /// What is wrong with the users, files and folders that it is set up with.

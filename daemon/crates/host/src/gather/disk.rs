@@ -1,13 +1,14 @@
 //! Filesystems, and what fills those that are short of space.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use futures_util::future::{join, join_all};
 
 use super::{Depth, Inquiry};
 use crate::Sources;
-use crate::diagnose::{is_short, unexplained_bytes};
-use crate::facts::{Contents, DiskEvidence, Filesystem, Holder, OpenFiles, Owner, ReadOnly, Unreadable};
+use crate::diagnose::{is_short, larger_in_pool, unexplained_bytes};
+use crate::facts::{Capacity, Contents, DiskEvidence, Filesystem, Holder, OpenFiles, Owner, ReadOnly, Unreadable};
 use crate::text::count;
 
 /// An overview walks a filesystem this small to its end, and gives any other a moment.
@@ -45,9 +46,21 @@ impl<S: Sources> Inquiry<'_, S> {
             return Err("host.disks is empty".into());
         }
         let mut filesystems = self.filesystems(path).await?;
-        let needs_room =
-            |filesystem: &&Filesystem| is_short(filesystem, config) && filesystem.read_only != Some(ReadOnly::ByDesign);
-        let mut chosen: Vec<&Filesystem> = filesystems.iter().filter(needs_room).take(MOST_WALKS).collect();
+        if let Some(dataset) =
+            filesystems.first().filter(|own| targeted && own.fs_type == "zfs" && is_short(own, config))
+        {
+            let all = self.optional("the pool's other datasets", self.filesystems(None).await).unwrap_or_default();
+            let larger = larger_in_pool(dataset, &all).filter(|larger| larger.mount != dataset.mount).cloned();
+            filesystems.extend(larger);
+        }
+        let needs_room = |filesystem: &&Filesystem| {
+            is_short(filesystem, config)
+                && filesystem.read_only != Some(ReadOnly::ByDesign)
+                && larger_in_pool(filesystem, &filesystems).is_none()
+        };
+        let mut chosen: Vec<&Filesystem> = filesystems.iter().filter(needs_room).collect();
+        chosen.sort_by_key(|filesystem| Reverse(filesystem.usage.as_ref().map(Capacity::fullness)));
+        chosen.truncate(MOST_WALKS);
         if chosen.is_empty() && self.depth == Depth::Thorough {
             chosen.extend(filesystems.first().filter(|filesystem| filesystem.usage.is_some()));
         }

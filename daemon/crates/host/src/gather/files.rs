@@ -19,13 +19,8 @@ impl<S: Sources> Inquiry<'_, S> {
     pub(super) async fn backups(&self) -> Result<BackupsEvidence, String> {
         let sources = self.sources;
         let which = Which::Jobs { disabled: self.depth == Depth::Thorough };
-        let (markers, jobs) = join(ask!(sources.collector, Markers), ask!(sources.collector, Units(which))).await;
+        let (markers, found) = join(ask!(sources.collector, Markers), self.optional_units("backup jobs", which)).await;
         let mut markers = markers?;
-        let found = match jobs {
-            // Markers are evidence enough on a host whose backups systemd does not run.
-            Err(why) if why.contains(crate::facts::NO_SYSTEMD) => Default::default(),
-            jobs => self.optional("backup jobs", jobs).unwrap_or_default(),
-        };
         let mut jobs = backup_jobs(found.units, &markers);
         if !jobs.is_empty() {
             self.note(found.gaps);
@@ -85,12 +80,15 @@ impl<S: Sources> Inquiry<'_, S> {
             return self
                 .note([format!("{folder} is not in host.disks, so the backups beside the marker are unchecked")]);
         }
-        let listing = ask!(sources.probe, Newest { folder }).await;
+        let listing = ask!(sources.probe, Newest { folder: folder.clone() }).await;
         let mut entries = match listing {
             Ok(entries) => entries,
             Err(error) if marker.folder && !config.backup_markers.is_empty() => {
                 (marker.unreadable, marker.modified, marker.error) = (true, None, Some(error));
                 return;
+            }
+            Err(error) if !marker.folder && marker.exists => {
+                return self.note([format!("the backups beside the marker in {folder} are unchecked: {error}")]);
             }
             Err(_) => return,
         };
@@ -117,8 +115,7 @@ impl<S: Sources> Inquiry<'_, S> {
         self.note(found.gaps);
         let mut renewals = Vec::new();
         if self.depth == Depth::Thorough {
-            renewals =
-                ask!(sources.collector, Units(Which::Troubled)).await.map(|found| found.units).unwrap_or_default();
+            renewals = self.optional_units("renewal jobs", Which::Troubled).await.units;
             renewals.retain(|unit| unit.is_failed() && RENEWERS.iter().any(|word| unit.name.contains(word)));
             renewals.iter_mut().for_each(|unit| (unit.possible_ports, unit.mentioned_paths) = Default::default());
         }

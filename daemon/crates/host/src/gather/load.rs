@@ -40,7 +40,8 @@ impl<S: Sources> Inquiry<'_, S> {
         }
         if (self.depth == Depth::Thorough || is_memory_short(&evidence)) && !self.context.config.disks.is_empty() {
             let used = |filesystem: &Filesystem| filesystem.usage.as_ref().map_or(0, |usage| usage.used_bytes);
-            let mut tmpfs = ask!(sources.collector, Filesystems { path: None }).await.unwrap_or_default();
+            let filesystems = ask!(sources.collector, Filesystems { path: None }).await;
+            let mut tmpfs = self.optional("tmpfs mounts", filesystems).unwrap_or_default();
             tmpfs.retain(|filesystem| filesystem.fs_type == "tmpfs" && used(filesystem) >= 16 << 20);
             tmpfs.sort_by_key(|filesystem| Reverse(used(filesystem)));
             tmpfs.truncate(3);

@@ -6,12 +6,15 @@ mod load;
 mod owners;
 mod services;
 
+use std::sync::Arc;
+
 pub use load::CPU_SAMPLE_MS;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
-use crate::Sources;
 use crate::diagnose::Context;
-use crate::facts::{Evidence, Kind};
+use crate::facts::{Activity, Container, Evidence, Kind, Units, Which};
+use crate::{HostConfig, Sources};
 
 /// What a question is about. Each is already checked against its allow list.
 #[derive(Clone, Debug, Default)]
@@ -28,21 +31,49 @@ pub enum Depth {
     Thorough,
 }
 
+/// Why nothing of one kind could be checked.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unchecked {
+    /// There are no units to check, which is an answer and no fault of the call's.
+    #[error("this host does not run systemd")]
+    NoSystemd,
+    #[error("{0}")]
+    Because(String),
+}
+
+impl From<String> for Unchecked {
+    fn from(reason: String) -> Self {
+        Self::Because(reason)
+    }
+}
+
 /// One round of questions, and what they left unanswered.
 pub struct Inquiry<'a, S> {
     sources: &'a S,
     context: Context<'a>,
     depth: Depth,
     gaps: Mutex<Vec<String>>,
+    shared: Arc<Shared>,
+}
+
+/// Costly facts that several kinds need, asked for once in a call.
+#[derive(Default)]
+struct Shared {
+    activity: OnceCell<Result<Activity, String>>,
+    containers: OnceCell<Vec<Container>>,
 }
 
 impl<'a, S: Sources> Inquiry<'a, S> {
-    pub fn new(sources: &'a S, context: Context<'a>, depth: Depth) -> Self {
-        Self { sources, context, depth, gaps: Mutex::default() }
+    pub fn new(sources: &'a S, config: &'a HostConfig, depth: Depth) -> Self {
+        Self { sources, context: Context::now(config), depth, gaps: Mutex::default(), shared: Arc::default() }
     }
 
-    /// `Err` when nothing at all could be checked.
-    pub async fn evidence(&self, kind: Kind, target: &Target) -> Result<Evidence, String> {
+    /// Another inquiry in the same call, with gaps of its own.
+    pub fn sibling(&self) -> Self {
+        Self { gaps: Mutex::default(), shared: self.shared.clone(), ..*self }
+    }
+
+    pub async fn evidence(&self, kind: Kind, target: &Target) -> Result<Evidence, Unchecked> {
         let sources = self.sources;
         Ok(match kind {
             Kind::Disk => Evidence::Disk(self.disk(target.path.clone()).await?),
@@ -83,5 +114,11 @@ impl<'a, S: Sources> Inquiry<'a, S> {
     /// Facts that the evidence can do without, provided that it says so.
     fn optional<T>(&self, what: &str, facts: Result<T, String>) -> Option<T> {
         facts.inspect_err(|why| self.note([format!("{what} could not be checked: {why}")])).ok()
+    }
+
+    /// Units that the evidence can do without. A host without systemd has none, and that is no gap.
+    async fn optional_units(&self, what: &str, which: Which) -> Units {
+        let sources = self.sources;
+        self.optional(what, ask!(sources.collector, Units(which)).await).flatten().unwrap_or_default()
     }
 }

@@ -10,15 +10,17 @@ const PORT_FORWARDERS: [&str; 7] =
     ["docker-proxy", "dockerd", "rootlessport", "rootlesskit", "conmon", "pasta", "slirp4netns"];
 
 impl<S: Sources> Inquiry<'_, S> {
-    async fn directory(&self, needed: bool) -> Vec<Container> {
+    /// The allowed containers. Without an engine's answer, owners keep their ids.
+    async fn directory(&self, needed: bool) -> &[Container] {
         let sources = self.sources;
         if !needed || self.context.config.containers.is_empty() {
-            return Vec::new();
+            return &[];
         }
-        ask!(sources.containers, List { name: None, inspect: false })
-            .await
-            .map(|fleet| fleet.containers)
-            .unwrap_or_default()
+        let list = || async {
+            let fleet = ask!(sources.containers, List { name: None, inspect: false }).await;
+            fleet.unwrap_or_default().containers
+        };
+        self.shared.containers.get_or_init(list).await
     }
 
     /// A container that no engine names keeps its id, unless it might be off the allow list.
@@ -48,7 +50,7 @@ impl<S: Sources> Inquiry<'_, S> {
         }
         let directory = self.directory(holders.iter().any(|holder| holder.owner.container.is_some())).await;
         for holder in holders {
-            self.name_container(&mut holder.owner, &directory);
+            self.name_container(&mut holder.owner, directory);
             holder.program.take_if(|_| holder.owner.unlisted);
         }
     }
@@ -76,10 +78,7 @@ impl<S: Sources> Inquiry<'_, S> {
         let is_systemd = |holder: &Holder| holder.owner.unit.as_deref() == Some("init.scope");
         let directory = self.directory(listeners.iter().any(|listener| is_forwarder(&listener.holder))).await;
         let socket_units = match listeners.iter().any(|listener| is_systemd(&listener.holder)) {
-            true => ask!(sources.collector, Units(crate::facts::Which::Sockets))
-                .await
-                .map(|found| found.units)
-                .unwrap_or_default(),
+            true => self.optional_units("socket units", crate::facts::Which::Sockets).await.units,
             false => Vec::new(),
         };
         for Listener { port, holder, .. } in &mut listeners {
@@ -97,16 +96,18 @@ impl<S: Sources> Inquiry<'_, S> {
 
     pub async fn activity(&self, sample_ms: u64) -> Result<Activity, String> {
         let sources = self.sources;
-        let mut activity = ask!(sources.collector, Activity { sample_ms }).await?;
+        let read = || ask!(sources.collector, Activity { sample_ms });
+        let mut activity =
+            if sample_ms == 0 { self.shared.activity.get_or_init(read).await.clone()? } else { read().await? };
         self.note(activity.partial.then(|| "/proc hides other users' processes from this user".into()));
         let directory =
             self.directory(activity.workloads.iter().any(|workload| workload.owner.container.is_some())).await;
         activity.processes.retain_mut(|process| {
-            self.name_container(&mut process.owner, &directory);
+            self.name_container(&mut process.owner, directory);
             !process.owner.unlisted
         });
         for workload in &mut activity.workloads {
-            self.name_container(&mut workload.owner, &directory);
+            self.name_container(&mut workload.owner, directory);
             if workload.owner.unlisted {
                 workload.withhold();
             }

@@ -1,6 +1,6 @@
 //! Units and containers, with the ports and disks that their errors point at.
 
-use super::Inquiry;
+use super::{Depth, Inquiry, Unchecked};
 use crate::Sources;
 use crate::clues::Clue;
 use crate::diagnose::{complaints_of_container, complaints_of_unit, is_troubled};
@@ -10,15 +10,15 @@ const USUAL_LOG_LINES: usize = 40;
 
 impl<S: Sources> Inquiry<'_, S> {
     /// One unit with up to `log_lines` of its log where that is allowed, or every troubled unit.
-    pub async fn services(&self, service: Option<String>, log_lines: usize) -> Result<ServiceEvidence, String> {
+    pub async fn services(&self, service: Option<String>, log_lines: usize) -> Result<ServiceEvidence, Unchecked> {
         let sources = self.sources;
         if self.context.config.services.is_empty() {
-            return Err("host.services is empty".into());
+            return Err(Unchecked::Because("host.services is empty".into()));
         }
         let which = service
             .clone()
             .map_or(Which::Troubled, |name| Which::Named { name, log_lines: log_lines.min(USUAL_LOG_LINES) });
-        let found = ask!(sources.collector, Units(which)).await?;
+        let found = ask!(sources.collector, Units(which)).await?.ok_or(Unchecked::NoSystemd)?;
         self.note(found.gaps);
         let units_checked = service.is_none().then_some(found.checked);
         let mut evidence = ServiceEvidence { service, units: found.units, units_checked, surroundings: None };
@@ -29,10 +29,8 @@ impl<S: Sources> Inquiry<'_, S> {
         let complaints =
             evidence.units.iter().filter_map(complaints_of_unit).map(|complaint| (complaint.clue, complaint.ports));
         evidence.surroundings = self.surroundings(complaints.collect()).await;
-        let held = evidence.surroundings.iter().flat_map(|surroundings| surroundings.listeners.iter().flatten());
-        let held: Vec<u16> = held.map(|listener| listener.port).collect();
         for unit in &mut evidence.units {
-            unit.possible_ports.retain(|port| held.contains(port));
+            keep_held(&mut unit.possible_ports, evidence.surroundings.as_ref());
             unit.mentioned_paths.clear();
         }
         Ok(evidence)
@@ -47,7 +45,7 @@ impl<S: Sources> Inquiry<'_, S> {
         if fleet.engines.is_empty() && !fleet.gaps.is_empty() {
             return Err(fleet.gaps.join("; "));
         }
-        if fleet.engines.is_empty() && self.depth == super::Depth::Thorough {
+        if fleet.engines.is_empty() && self.depth == Depth::Thorough {
             return Err("neither Docker nor Podman was found".into());
         }
         self.note(fleet.gaps);
@@ -73,6 +71,7 @@ impl<S: Sources> Inquiry<'_, S> {
         let complaints =
             records.iter().filter_map(complaints_of_container).map(|complaint| (complaint.clue, complaint.ports));
         let surroundings = self.surroundings(complaints.collect()).await;
+        records.iter_mut().for_each(|record| keep_held(&mut record.possible_ports, surroundings.as_ref()));
         Ok(ContainersEvidence { container, engines: fleet.engines, records, surroundings })
     }
 
@@ -94,4 +93,10 @@ impl<S: Sources> Inquiry<'_, S> {
         }
         Some(surroundings).filter(|surroundings| *surroundings != Surroundings::default())
     }
+}
+
+/// The other numbers are from arguments and variables, which no reply may show.
+fn keep_held(possible_ports: &mut Vec<u16>, surroundings: Option<&Surroundings>) {
+    let listeners = surroundings.and_then(|surroundings| surroundings.listeners.as_deref()).unwrap_or_default();
+    possible_ports.retain(|port| listeners.iter().any(|listener| listener.port == *port));
 }

@@ -45,7 +45,7 @@ impl Arguments {
 }
 
 fn unsupported_kind() -> String {
-    format!("unsupported incident kind; the kinds are {}", Kind::ALL.map(|(_, name)| name).join(", "))
+    format!("unsupported incident kind; the kinds are {}", Kind::ALL.map(Kind::name).join(", "))
 }
 
 async fn investigate(arguments: &Arguments, config: &HostConfig, sources: &impl Sources) -> Result<Report, Stop> {
@@ -55,11 +55,10 @@ async fn investigate(arguments: &Arguments, config: &HostConfig, sources: &impl 
         Err(Stop::Refused(refusal)) => return Ok(Report::refused(refusal)),
         Err(stop) => return Err(stop),
     };
-    let context = Context { now: Timestamp::now(), config };
-    let inquiry = Inquiry::new(sources, context, Depth::Thorough);
+    let inquiry = Inquiry::new(sources, config, Depth::Thorough);
     Ok(match inquiry.evidence(kind, &target).await {
-        Ok(evidence) => Report::of(kind, &evidence, inquiry.gaps(), Context { now: Timestamp::now(), config }),
-        Err(reason) => Report::unchecked(format!("could not check {}: {reason}", kind.name())),
+        Ok(evidence) => Report::of(kind, &evidence, inquiry.gaps(), Context::now(config)),
+        Err(why) => Report::could_not_check(kind, why),
     })
 }
 

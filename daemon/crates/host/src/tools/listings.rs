@@ -4,28 +4,16 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::report::fit;
+use super::fit::listing;
 use super::{Outcome, Reply, allowed_service};
 use crate::diagnose::{Context, Finding, diagnose};
 use crate::facts::{Container, Evidence, Process};
 use crate::gather::{CPU_SAMPLE_MS, Depth, Inquiry};
-use crate::text::{Page, ago, bytes, count, some_of, span};
+use crate::page::Page;
+use crate::text::{ago, bytes, count, some_of, span};
 use crate::{HostConfig, Sources};
-
-fn inquiry<'a, S: Sources>(sources: &'a S, config: &'a HostConfig) -> Inquiry<'a, S> {
-    Inquiry::new(sources, Context { now: Timestamp::now(), config }, Depth::Thorough)
-}
-
-/// `items` as the field `key`, shortened to the size limit, and how many of them are left.
-fn listing(key: &str, items: impl serde::Serialize, gaps: &mut Vec<String>, config: &HostConfig) -> (Value, usize) {
-    let mut fields = json!({key: items});
-    gaps.extend(fit(&mut fields, config.max_output_bytes));
-    let kept = fields[key].as_array().map_or(0, Vec::len);
-    fields["limitations"] = json!(gaps);
-    (fields, kept)
-}
 
 fn problems(findings: &[Finding]) -> Value {
     findings.iter().map(|finding| finding.hypothesis.clone()).collect()
@@ -38,10 +26,10 @@ pub struct ServiceArguments {
 }
 
 pub async fn service_status(arguments: ServiceArguments, config: &HostConfig, sources: &impl Sources) -> Outcome {
-    let inquiry = inquiry(sources, config);
+    let inquiry = Inquiry::new(sources, config, Depth::Thorough);
     let evidence = inquiry.services(Some(allowed_service(&arguments.service, config)?), 0).await?;
     let unit = evidence.units.first().cloned().ok_or_else(|| "systemd did not describe it".to_owned())?;
-    let diagnosis = diagnose(&Evidence::Service(evidence), Context { now: Timestamp::now(), config });
+    let diagnosis = diagnose(&Evidence::Service(evidence), Context::now(config));
     let details = [
         Some(unit.load_state.clone()),
         unit.unit_file_state.clone(),
@@ -62,7 +50,7 @@ pub async fn service_status(arguments: ServiceArguments, config: &HostConfig, so
 }
 
 pub async fn docker_containers((): (), config: &HostConfig, sources: &impl Sources) -> Outcome {
-    let inquiry = inquiry(sources, config);
+    let inquiry = Inquiry::new(sources, config, Depth::Thorough);
     let mut evidence = inquiry.containers(None).await?;
 
     let now = Timestamp::now();
@@ -117,7 +105,7 @@ pub struct ProcessArguments {
 }
 
 pub async fn processes(arguments: ProcessArguments, config: &HostConfig, sources: &impl Sources) -> Outcome {
-    let inquiry = inquiry(sources, config);
+    let inquiry = Inquiry::new(sources, config, Depth::Thorough);
     let mut processes =
         inquiry.activity(if arguments.sort == Some(Order::Cpu) { CPU_SAMPLE_MS } else { 0 }).await?.processes;
     if let Some(wanted) = arguments.name.map(|name| name.to_lowercase()) {
@@ -167,7 +155,7 @@ pub async fn listening_ports(
     config: &HostConfig,
     sources: &impl Sources,
 ) -> Outcome {
-    let inquiry = inquiry(sources, config);
+    let inquiry = Inquiry::new(sources, config, Depth::Thorough);
     let mut listeners = inquiry.listeners(|own| port.is_none_or(|wanted| own == wanted)).await?;
     // With SO_REUSEPORT each worker has a socket of its own.
     listeners.dedup_by(|a, b| {

@@ -5,10 +5,12 @@ use jiff::{Span, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::fit::how_many_fit;
 use super::{Outcome, Reply, Stop, container_name};
 use crate::allow::{KERNEL, Names, is_unit_name, unit_name};
 use crate::facts::{Log, Search};
-use crate::text::{Page, count};
+use crate::page::Page;
+use crate::text::count;
 use crate::{HostConfig, Sources};
 
 pub const PRIORITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
@@ -19,12 +21,7 @@ fn line_count(asked: Option<i64>, default: usize, config: &HostConfig) -> usize 
 
 /// Drops the oldest lines that do not fit the reply, and says how many those were.
 fn keep_newest<T>(lines: &mut Vec<T>, size: impl Fn(&T) -> usize, config: &HostConfig) -> Option<String> {
-    let mut total = 0;
-    let fits = |line: &&T| {
-        total += size(line) + 1;
-        total <= config.max_output_bytes
-    };
-    let kept = lines.iter().rev().take_while(fits).count().max(1);
+    let kept = how_many_fit(lines.iter().rev().map(|line| size(line) + 1), config.max_output_bytes);
     let dropped = lines.drain(..lines.len().saturating_sub(kept)).count() as u64;
     (dropped > 0).then(|| format!("{} left out to fit host.max_output_bytes", count(dropped, "older line")))
 }

@@ -1,5 +1,6 @@
 //! The host tools: their arguments, and the way from a call to its reply.
 
+mod fit;
 mod incidents;
 mod listings;
 mod logs;
@@ -15,7 +16,8 @@ use serde_json::{Map, Value, json};
 pub use specs::{ToolSpec, tools};
 
 use crate::allow::{self, Names};
-use crate::text::Page;
+use crate::gather::Unchecked;
+use crate::page::Page;
 use crate::{HostConfig, Sources};
 
 /// What a tool answers.
@@ -27,6 +29,8 @@ pub struct Reply {
     pub text: String,
     /// The question was answered. A host full of problems is still `ok`.
     pub ok: bool,
+    /// The call failed. Asking about units on a host without systemd is not `ok`, and no failure either.
+    pub is_error: bool,
     /// Set when an allow list refused the call.
     pub refusal: Option<Refusal>,
 }
@@ -81,7 +85,11 @@ pub async fn call(
             let fields = json!({"error": refusal.reason});
             Ok(Reply::new(false, fields, Page::default().line(refusal.to_string())).refusing(refusal))
         }
-        Err(Stop::Unchecked(reason)) => Ok(Reply::failed(&format!("could not check: {reason}"))),
+        Err(Stop::Unchecked(why)) => {
+            let error = format!("could not check: {why}");
+            let reply = Reply::new(false, json!({"error": error}), Page::default().line(&error));
+            Ok(Reply { is_error: why != Unchecked::NoSystemd, ..reply })
+        }
     }
 }
 
@@ -102,14 +110,14 @@ fn parse<T: DeserializeOwned>(arguments: &Map<String, Value>) -> Result<T, BadAr
 enum Stop {
     Bad(BadArguments),
     Refused(Refusal),
-    Unchecked(String),
+    Unchecked(Unchecked),
 }
 
 type Outcome = Result<Reply, Stop>;
 
-impl From<String> for Stop {
-    fn from(reason: String) -> Self {
-        Self::Unchecked(reason)
+impl<T: Into<Unchecked>> From<T> for Stop {
+    fn from(reason: T) -> Self {
+        Self::Unchecked(reason.into())
     }
 }
 
@@ -173,18 +181,7 @@ impl Reply {
         if let Ok(Value::Object(fields)) = serde_json::to_value(fields) {
             structured.extend(fields);
         }
-        Self { structured: structured.into(), text: page.finish(), ok, refusal: None }
-    }
-
-    /// A host without systemd has no units to check, which is an answer and no fault of the call's.
-    pub fn is_failure(&self) -> bool {
-        let lacks_systemd =
-            self.structured["error"].as_str().is_some_and(|why| why.ends_with(crate::facts::NO_SYSTEMD));
-        !self.ok && !lacks_systemd
-    }
-
-    fn failed(error: &str) -> Self {
-        Self::new(false, json!({"error": error}), Page::default().line(error))
+        Self { structured: structured.into(), text: page.finish(), ok, is_error: !ok, refusal: None }
     }
 
     fn refusing(mut self, refusal: Refusal) -> Self {

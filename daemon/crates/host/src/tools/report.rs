@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
+use super::fit::{fit, how_many_fit, size};
 use super::{Refusal, Reply};
 use crate::HostConfig;
 use crate::diagnose::{Confidence, Context, Finding, Severity, diagnose};
 use crate::facts::{Evidence, Kind};
-use crate::text::{Page, count};
+use crate::gather::Unchecked;
+use crate::page::Page;
 
 const MOST_FINDINGS: usize = 20;
-/// Arrays that are oldest first, and so lose their start.
-const LOGS: [&str; 2] = ["log", "journal"];
 
 pub struct Report {
     /// `None` when nothing could be checked.
@@ -20,13 +20,16 @@ pub struct Report {
     pub evidence: Value,
     pub limitations: Vec<String>,
     refusal: Option<Refusal>,
+    is_error: bool,
 }
 
 impl Report {
     pub fn of(kind: Kind, evidence: &Evidence, mut limitations: Vec<String>, context: Context) -> Self {
         let mut diagnosis = diagnose(evidence, context);
-        let left_out =
-            diagnosis.findings.drain(MOST_FINDINGS.min(diagnosis.findings.len())..).map(|finding| finding.subject);
+        let sizes = diagnosis.findings.iter().map(|finding| size(&(finding, &finding.plan, &finding.commands)));
+        // A quarter is for the evidence.
+        let kept = how_many_fit(sizes.take(MOST_FINDINGS), budget(Some(kind), context.config) / 4 * 3);
+        let left_out = diagnosis.findings.drain(kept..).map(|finding| finding.subject);
         let left_out = Some(crate::text::some_of(left_out, 20)).filter(|subjects| !subjects.is_empty());
         limitations.extend(left_out.map(|subjects| format!("further findings are left out, about {subjects}")));
         let mut facts = json!({"collected_at": context.now.strftime("%FT%T%.3fZ").to_string()});
@@ -39,6 +42,7 @@ impl Report {
             findings: diagnosis.findings,
             evidence: facts,
             limitations,
+            is_error: false,
             refusal: None,
         }
     }
@@ -50,8 +54,14 @@ impl Report {
             findings: Vec::new(),
             evidence: json!({}),
             limitations: vec![reason],
+            is_error: true,
             refusal: None,
         }
+    }
+
+    pub fn could_not_check(kind: Kind, why: Unchecked) -> Self {
+        let report = Self::unchecked(format!("could not check {}: {why}", kind.name()));
+        Self { is_error: why != Unchecked::NoSystemd, ..report }
     }
 
     pub fn refused(refusal: Refusal) -> Self {
@@ -71,21 +81,13 @@ impl Report {
         }
     }
 
-    fn budget(&self, config: &HostConfig) -> usize {
-        if self.kind == Some(Kind::Disk) {
-            config.max_output_bytes.min(config.du_max_output_bytes)
-        } else {
-            config.max_output_bytes
-        }
-    }
-
     fn reply(self, mut fields: Value, page: &mut Page) -> Reply {
         page.list("Limitations", self.limitations.iter().filter(|limitation| !self.summary.contains(*limitation)));
         fields["limitations"] = json!(self.limitations);
         if self.kind.is_none() {
             fields["error"] = json!(self.limitations.first());
         }
-        let reply = Reply::new(self.kind.is_some(), fields, page);
+        let reply = Reply { is_error: self.is_error, ..Reply::new(self.kind.is_some(), fields, page) };
         match self.refusal {
             Some(refusal) => reply.refusing(refusal),
             None => reply,
@@ -93,8 +95,7 @@ impl Report {
     }
 
     pub fn into_snapshot(mut self, config: &HostConfig) -> Reply {
-        let budget = self.budget(config);
-        self.limitations.extend(fit(&mut self.evidence, budget));
+        self.limitations.extend(fit(&mut self.evidence, budget(self.kind, config)));
         let mut page = Page::default();
         match self.kind {
             Some(_) => page.outline("Evidence:", &self.evidence, 0),
@@ -117,7 +118,7 @@ impl Report {
             "recommended_plan": plan,
             "commands_requiring_confirmation": commands,
         });
-        let room = self.budget(config).saturating_sub(size(&fields)).max(self.budget(config) / 4);
+        let room = budget(self.kind, config).saturating_sub(size(&fields)).max(budget(self.kind, config) / 4);
         self.limitations.extend(fit(&mut self.evidence, room));
 
         let mut page = Page::default();
@@ -150,6 +151,13 @@ impl Report {
     }
 }
 
+fn budget(kind: Option<Kind>, config: &HostConfig) -> usize {
+    match kind {
+        Some(Kind::Disk) => config.max_output_bytes.min(config.du_max_output_bytes),
+        _ => config.max_output_bytes,
+    }
+}
+
 impl Page {
     pub(super) fn finding(&mut self, finding: &Finding, with_evidence: bool) -> &mut Self {
         let severity = match finding.severity {
@@ -169,44 +177,5 @@ impl Page {
             self.line(format!("         | {line}"));
         }
         self
-    }
-}
-
-fn size(value: &Value) -> usize {
-    serde_json::to_vec(value).map_or(0, |bytes| bytes.len())
-}
-
-/// Shortens the largest lists in `value` until it fits `budget`, and says what it left out. No string is cut.
-pub fn fit(value: &mut Value, budget: usize) -> Option<String> {
-    let mut dropped: std::collections::BTreeMap<String, u64> = Default::default();
-    while let Some(excess) = size(value).checked_sub(budget).filter(|excess| *excess > 0) {
-        let Some((bytes, pointer)) = largest_list(value, String::new()) else { break };
-        let key = pointer.rsplit('/').next().unwrap_or_default().to_owned();
-        let items = value.pointer_mut(&pointer)?.as_array_mut()?;
-        let cut = (items.len() * excess).div_ceil(bytes).clamp(1, items.len() / 2);
-        let range = if LOGS.contains(&key.as_str()) { 0..cut } else { items.len() - cut..items.len() };
-        *dropped.entry(key).or_default() += items.drain(range).count() as u64;
-    }
-    let parts: Vec<String> =
-        dropped.iter().map(|(key, items)| format!("{} of `{key}`", count(*items, "item"))).collect();
-    (!parts.is_empty()).then(|| format!("left out to fit host.max_output_bytes: {}", parts.join(", ")))
-}
-
-/// The size of the largest list that can lose an item, and a JSON pointer to it.
-fn largest_list(value: &Value, pointer: String) -> Option<(usize, String)> {
-    let deeper =
-        |key: &str, inner| largest_list(inner, format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")));
-    match value {
-        Value::Object(fields) => fields.iter().filter_map(|(key, inner)| deeper(key, inner)).max(),
-        Value::Array(items) => {
-            let (own, inner) = (size(value), items.first().and_then(|first| deeper("0", first)));
-            // Where one list inside makes up most of this one, that is the one to shorten.
-            inner
-                .clone()
-                .filter(|(bytes, _)| *bytes > own / 2)
-                .or((items.len() > 1).then_some((own, pointer)))
-                .or(inner)
-        }
-        _ => None,
     }
 }

@@ -27,7 +27,7 @@ const REPORT: &str = "summary:string hypothesis:array confidence:string recommen
     commands_requiring_confirmation:array evidence:object limitations:array";
 
 fn diagnoses() -> Vec<ToolSpec> {
-    let kind = || json!({"type": "string", "enum": Kind::ALL.map(|(_, name)| name)});
+    let kind = || json!({"type": "string", "enum": Kind::ALL.map(Kind::name)});
     let targeted = |spec: ToolSpec| {
         spec.requires("kind", kind())
             .takes("path", text("For disk: an absolute path. Omit for every filesystem."))

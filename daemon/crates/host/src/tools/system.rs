@@ -1,13 +1,16 @@
 //! `health`, `uptime`, `memory` and `disk_usage`.
 
+use std::cmp::Reverse;
+
 use serde::Deserialize;
 use serde_json::json;
 
+use super::fit::{listing, size};
 use super::{Outcome, Reply, allowed_disk};
-use crate::diagnose::Context;
-use crate::facts::{Filesystem, Unreadable};
+use crate::facts::{Capacity, Filesystem, Unreadable};
 use crate::gather::{Depth, Inquiry};
-use crate::text::{Page, bytes, count, span};
+use crate::page::Page;
+use crate::text::{bytes, count, span};
 use crate::{HostConfig, Sources};
 
 pub async fn health((): (), config: &HostConfig, sources: &impl Sources) -> Outcome {
@@ -98,13 +101,19 @@ pub struct DiskArguments {
 
 pub async fn disk_usage(DiskArguments { path }: DiskArguments, config: &HostConfig, sources: &impl Sources) -> Outcome {
     allowed_disk(path.as_deref(), config)?;
-    let context = Context { now: jiff::Timestamp::now(), config };
-    let mut filesystems = Inquiry::new(sources, context, Depth::Glance).filesystems(path).await?;
+    let inquiry = Inquiry::new(sources, config, Depth::Glance);
+    let mut filesystems = inquiry.filesystems(path).await?;
     filesystems.iter_mut().for_each(|filesystem| filesystem.submounts.clear());
-    let mut page = Page::default();
-    page.table(["MOUNT", "TYPE", "SIZE", "USED", "FREE", "USE", "INODES", "SOURCE"], filesystems.iter().map(disk_row));
+    if size(&filesystems) > config.max_output_bytes {
+        // So that what is left out is the emptiest.
+        filesystems.sort_by_key(|filesystem| Reverse(filesystem.usage.as_ref().map_or(u8::MAX, Capacity::fullness)));
+    }
+    let (mut page, mut gaps) = (Page::default(), inquiry.gaps());
+    let (fields, kept) = listing("filesystems", &filesystems, &mut gaps, config);
+    let header = ["MOUNT", "TYPE", "SIZE", "USED", "FREE", "USE", "INODES", "SOURCE"];
+    page.table(header, filesystems[..kept].iter().map(disk_row));
     let ok = filesystems.iter().any(|filesystem| filesystem.usage.is_some());
-    Ok(Reply::new(ok, json!({"filesystems": filesystems}), &mut page))
+    Ok(Reply::new(ok, fields, page.list("Limitations", &gaps)))
 }
 
 fn disk_row(filesystem: &Filesystem) -> [String; 8] {

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use hearthgate_host::{HostConfig, Reply, audit_line};
+use hearthgate_host::{HostConfig, audit_line};
 use serde_json::json;
 
 fn from_env(variables: &[(&str, &str)]) -> (HostConfig, Vec<String>) {
@@ -72,7 +72,6 @@ fn values_that_cannot_work_name_their_key() {
 
 #[test]
 fn the_audit_line_is_homelab_mcps() {
-    let reply = Reply { structured: json!({}), text: String::new(), ok: false, refusal: None };
-    let line = audit_line("uptime", &reply, "2025-01-02T03:04:05.06Z".parse().unwrap());
+    let line = audit_line("uptime", false, "2025-01-02T03:04:05.06Z".parse().unwrap());
     assert_eq!(line, "{\"timestamp\":\"2025-01-02T03:04:05.060000+00:00\",\"tool\":\"uptime\",\"ok\":false}\n");
 }

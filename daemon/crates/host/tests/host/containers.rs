@@ -23,6 +23,12 @@ fn reply(path: &str) -> Option<Vec<u8>> {
         "/containers/aaaaaaaaaaaaaaaa/logs" => {
             return Some([frame("cannot log in with canary-se"), frame("cret-1\n")].concat());
         }
+        "/containers/bbbbbbbbbbbbbbbb/logs" => {
+            let lines: usize = path.split_once("tail=")?.1.parse().ok()?;
+            let line = |back| frame(&format!("{back} from the end.\n"));
+            return Some((1..=lines).rev().flat_map(line).collect());
+        }
+        "/containers/bbbbbbbbbbbbbbbb/json" => json!({}),
         "/containers/aaaaaaaaaaaaaaaa/json" => json!({
             "RestartCount": 41,
             "State": {"Status": "running", "ExitCode": 3, "StartedAt": now, "FinishedAt": "2020-01-01T01:00:01+01:00"},
@@ -81,4 +87,18 @@ async fn an_engine_that_is_stopped_or_silent_is_not_called_fine() {
     assert_eq!((&report["ok"], &report["confidence"]), (&json!(false), &json!("unknown")));
     assert_has(&report["limitations"], "is stopped");
     assert_has(&report["limitations"], "did not answer in time");
+}
+
+#[tokio::test]
+async fn a_search_covers_twenty_thousand_lines_and_says_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("podman.sock");
+    serve(&socket);
+    let host =
+        Host::with(json!({"container_sockets": [socket], "journals": ["private"], "command_timeout_seconds": 60}));
+    for (text, found) in [("20000 from", 1), ("20001 from", 0)] {
+        let log = host.call("container_logs", json!({"container": "private", "text": text})).await.structured;
+        assert_eq!(log["entries"].as_array().unwrap().len(), found);
+        assert_has(&log["left_out"], "only the last 20000 lines");
+    }
 }

@@ -20,6 +20,7 @@ async fn no_doubtful_backup_marker_passes() {
     let root = tempfile::tempdir().unwrap();
     let root = root.path();
     write(root, "idle/db.tar.gz", "data", 240);
+    write(root, "idle/dpkg.status.1.gz", "data", 1);
     write(root, "shrunk/db-20250101.sql", &"x".repeat(5000), 25);
     write(root, "shrunk/db-20250102.sql", "x", 1);
     write(root, "good/db.tar.gz", "data", 1);
@@ -83,7 +84,9 @@ async fn a_deployment_names_its_changes_and_keeps_its_secrets() {
         assert_eq!(report["confidence"], "unknown");
         assert_has(&report["limitations"], reason);
     }
-    assert_has(&check(" ".repeat(70_000)).await["limitations"], "larger than 64 KB");
+    let least = r#"{"last_deploy": "Friday", "before": {}, "after": {}}"#;
+    assert_eq!(check(least.to_owned() + &" ".repeat(65536 - least.len())).await["ok"], true);
+    assert_has(&check(" ".repeat(65537)).await["limitations"], "larger than 64 KB");
 }
 
 #[tokio::test]

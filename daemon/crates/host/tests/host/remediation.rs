@@ -44,6 +44,51 @@ async fn space_that_cannot_be_seen_is_not_blamed_on_what_can() {
 }
 
 #[tokio::test]
+async fn a_full_pool_is_put_down_to_its_largest_dataset() {
+    let dataset = |mount: &str, source, used: u64, free: u64| {
+        let usage = json!({"used_bytes": used << 30, "available_bytes": free << 20, "used_percent": 99});
+        json!({"mount": mount, "source": source, "fs_type": "zfs", "usage": usage})
+    };
+    let filesystems = [
+        dataset("/", "tank/root", 9, 90),
+        dataset("/media", "tank/media", 900, 91),
+        dataset("/quota", "tank/quota", 5, 0),
+        dataset("/other", "other", 7, 90),
+    ];
+    let report = propose("disk", json!({"filesystems": filesystems})).await;
+    let subjects: Vec<_> = report["hypothesis"].as_array().unwrap().iter().map(|found| &found["subject"]).collect();
+    assert_eq!(subjects, ["/media", "/quota", "/other"]);
+    let report = propose("disk", json!({"filesystems": filesystems[..2], "targeted": true})).await;
+    assert_has(hypotheses(&report)[0], "shares its ZFS pool with /media, which takes 900 GB");
+}
+
+#[tokio::test]
+async fn a_write_ahead_log_is_never_emptied() {
+    let walk = json!({"root": "/d", "bytes": 990, "files": [{"path": "/d/db/000123.log", "bytes": 900}]});
+    assert!(!propose("disk", full_disk("ext4", walk)).await.to_string().contains("truncate"));
+}
+
+#[tokio::test]
+async fn no_engine_is_guessed_for_a_container() {
+    for (engine, expected) in
+        [(json!("podman"), json!(["podman restart a"])), (json!("lxc"), json!([])), (json!(null), json!([]))]
+    {
+        let workload = json!({"owner": {"container": "a", "engine": engine}, "usage": {"memory_bytes": 1 << 30}});
+        let report = propose("memory", json!({"workloads": [workload]})).await;
+        assert_eq!(report["commands_requiring_confirmation"], expected);
+    }
+}
+
+#[tokio::test]
+async fn evidence_of_the_largest_size_is_read() {
+    let evidence = full_disk("ext4", json!(null)).to_string();
+    let arguments = json!({"kind": "disk", "evidence_json": format!("{evidence:32768}")});
+    assert!(
+        call("propose_remediation", arguments.as_object().unwrap(), &HostConfig::default(), &Down).await.unwrap().ok
+    );
+}
+
+#[tokio::test]
 async fn a_restart_is_a_loop_only_until_the_unit_has_proved_itself() {
     for (since, restarts, ran_seconds, expected) in [
         ("2025-01-10T11:59:58Z", 1, 6, "is in a crash loop"),

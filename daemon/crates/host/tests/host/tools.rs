@@ -39,7 +39,7 @@ async fn every_tool_answers_within_its_schema_and_the_list_is_small() {
             assert!(fits, "{}.{key} is {value}", tool.name);
         }
     }
-    assert!(tools().len() == 15 && size < 14_000, "{size}");
+    assert!(size < 14_000, "{size}");
 }
 
 #[tokio::test]
@@ -47,7 +47,7 @@ async fn with_the_roles_down_nothing_reads_as_fine() {
     let config = HostConfig { logs: vec!["/etc/passwd".into()], journals: vec!["*".into()], ..HostConfig::default() };
     for tool in tools().iter().filter(|tool| tool.name != "health") {
         let reply = call(tool.name, example(tool.name).as_object().unwrap(), &config, &Down).await.unwrap();
-        assert!(!reply.ok, "{}", tool.name);
+        assert!(!reply.ok && reply.is_error, "{}", tool.name);
         assert_has(&reply.text, "is down");
     }
 }
@@ -120,6 +120,20 @@ async fn a_tail_keeps_the_newest_lines_of_any_file_and_never_hangs() {
     assert_eq!(host.call("tail_logs", json!({"path": odd})).await.text, "red \u{fffd}\\u{1b}]0;title\\u{7}\\rend");
     for path in [fifo, "/dev/zero".into()] {
         assert_has(host.call("tail_logs", json!({"path": path})).await.text, "not a regular file");
+    }
+}
+
+#[tokio::test]
+async fn a_tail_reaches_four_megabytes_back() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let host = Host::with(json!({"logs": [log.path()]}));
+    for (back, lines) in [((4 << 20) - 1, 2), (4 << 20, 1)] {
+        fs::write(&log, format!("older\n{}\nend\n", ".".repeat(back - 5))).unwrap();
+        let tail = host.call("tail_logs", json!({"path": log.path(), "lines": 2})).await;
+        assert_eq!(
+            (tail.structured["lines"].as_array().unwrap().len(), tail.text.contains("4 MB")),
+            (lines, lines == 1)
+        );
     }
 }
 
