@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::diagnose::Context;
-use crate::facts::{Activity, Container, Evidence, Kind, Units, Which};
+use crate::facts::{Activity, Evidence, Fleet, Kind, Units, Which};
 use crate::{HostConfig, Sources};
 
 /// What a question is about. Each is already checked against its allow list.
@@ -60,7 +60,7 @@ pub struct Inquiry<'a, S> {
 #[derive(Default)]
 struct Shared {
     activity: OnceCell<Result<Activity, String>>,
-    containers: OnceCell<Vec<Container>>,
+    fleet: OnceCell<Result<Fleet, String>>,
 }
 
 impl<'a, S: Sources> Inquiry<'a, S> {

@@ -16,11 +16,9 @@ impl<S: Sources> Inquiry<'_, S> {
         if !needed || self.context.config.containers.is_empty() {
             return &[];
         }
-        let list = || async {
-            let fleet = ask!(sources.containers, List { name: None, inspect: false }).await;
-            fleet.unwrap_or_default().containers
-        };
-        self.shared.containers.get_or_init(list).await
+        let list = || ask!(sources.containers, List { name: None, inspect: false });
+        let fleet = self.shared.fleet.get_or_init(list).await.as_ref().map_err(String::clone);
+        self.optional("containers' names", fleet).map_or(&[], |fleet| &fleet.containers)
     }
 
     /// A container that no engine names keeps its id, unless it might be off the allow list.
@@ -64,7 +62,8 @@ impl<S: Sources> Inquiry<'_, S> {
             return Ok(listeners);
         }
         let inodes = listeners.iter().filter_map(|listener| listener.inode).collect();
-        let pids = ask!(sources.probe, Sockets { inodes }).await.unwrap_or_default();
+        let pids =
+            self.optional("the ports' holders", ask!(sources.probe, Sockets { inodes }).await).unwrap_or_default();
         for listener in &mut listeners {
             let inode = listener.inode.take();
             listener.holder.pid = pids.iter().find(|(own, _)| Some(*own) == inode).map(|(_, pid)| *pid);

@@ -29,6 +29,7 @@ struct Host {
     config: HostConfig,
     collector: Collector<ByPath>,
     probe: Probe,
+    probe_is_down: bool,
     containers: Containers,
 }
 
@@ -43,6 +44,9 @@ impl Sources for Host {
     }
 
     async fn probe(&self, query: ProbeQuery) -> Result<ProbeFacts, String> {
+        if self.probe_is_down {
+            return Down.probe(query).await;
+        }
         Ok(sent(self.probe.answer(sent(query)).await))
     }
 
@@ -85,7 +89,13 @@ impl Host {
         let config: HostConfig = serde_json::from_value(table).unwrap();
         config.validate().unwrap();
         let collector = Collector::new(&config, ByPath(config.files()));
-        Self { collector, probe: Probe::new(&config), containers: Containers::new(&config), config }
+        Self {
+            collector,
+            probe: Probe::new(&config),
+            probe_is_down: false,
+            containers: Containers::new(&config),
+            config,
+        }
     }
 
     async fn try_call(&self, tool: &str, arguments: Value) -> Result<Reply, BadArguments> {

@@ -177,4 +177,7 @@ async fn a_port_is_traced_to_its_process() {
     let found = host.call("listening_ports", json!({"port": socket.local_addr().unwrap().port()})).await.structured;
     assert_eq!(found["listeners"][0]["holder"]["pid"], std::process::id());
     assert_eq!(found["listeners"][0]["address"], "127.0.0.1");
+    let blind = Host { probe_is_down: true, ..host };
+    let found = blind.call("listening_ports", json!({"port": socket.local_addr().unwrap().port()})).await;
+    assert_has(&found.structured["limitations"], "holders could not be checked");
 }
