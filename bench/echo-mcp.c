@@ -37,9 +37,9 @@ int main(int argc,char **argv){ int more=argc>1?atoi(argv[1]):0; char *l=0; size
     span m={ws(l),0},id=get(m,"id"),me=get(m,"method"),pa=get(m,"params");
     if(!id.p||!me.p)continue; /* notification or response */
     printf("{\"jsonrpc\":\"2.0\",\"id\":%.*s,",id.n,id.p);
-    if(is(me,"tools/call")){ span t=get(get(pa,"arguments"),"text");
-      span rows=get(get(pa,"arguments"),"rows");
-      if(rows.p&&is(get(pa,"name"),"table"))printf("\"result\":{\"content\":[],\"structuredContent\":{\"rows\":%.*s}}",rows.n,rows.p);
+    if(is(me,"tools/call")){ int table=is(get(pa,"name"),"table");
+      span t=get(get(pa,"arguments"),table?"rows":"text");
+      if(table&&t.p)printf("\"result\":{\"content\":[],\"structuredContent\":{\"rows\":%.*s}}",t.n,t.p);
       else if(!is(get(pa,"name"),"echo")&&!is(get(pa,"name"),"store"))fputs("\"error\":{\"code\":-32602,\"message\":\"Unknown tool\"}",stdout);
       else if(!t.p||*t.p!='"')fputs("\"result\":{\"content\":[{\"type\":\"text\",\"text\":\"text must be a string\"}],\"isError\":true}",stdout);
       else printf("\"result\":{\"content\":[{\"type\":\"text\",\"text\":%.*s}],\"isError\":false}",t.n,t.p);

@@ -78,7 +78,7 @@ pub async fn request(
 ) -> anyhow::Result<Answer> {
     let (mut reader, writer) = lines::split(socket.into())?;
     params.insert("_meta".into(), era::modern_meta(&Object::new()).into());
-    writer.send(message::request(None, HELLO, narrowing));
+    writer.send(message::request(None, HELLO, &mcp::into_object(json!(narrowing))));
     writer.send(message::request(Some(&json!(1)), method, &params));
     loop {
         let (json, _) = reader.next_json().await.context("Hearthgate stopped before it answered")?;

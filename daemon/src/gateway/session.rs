@@ -18,7 +18,7 @@ use super::{Gateway, methods};
 use crate::config::Mode;
 use crate::mcp::era::Client;
 use crate::mcp::lines::{LineReader, LineWriter};
-use crate::mcp::message::{self, Message, Unreadable};
+use crate::mcp::message::{self, MAX_BATCH, Message, Unreadable};
 use crate::mcp::peer::Peer;
 use crate::mcp::{ErrorData, Object};
 
@@ -28,7 +28,6 @@ const MAX_RUNNING: usize = 64;
 const MAX_IN_FLIGHT: u32 = 1024;
 /// A request takes one more place for each such part of its size.
 const BYTES_PER_PLACE: usize = 32 << 10;
-const MAX_BATCH: usize = 32;
 /// How long a `wrap` whose client has left already waits to learn whether its server could start at all.
 const START_PATIENCE: Duration = Duration::from_secs(2);
 

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::lines::LineWriter;
-use super::{Answer, message};
+use super::{Answer, Object, message, object};
 
 #[derive(Clone)]
 pub struct Peer {
@@ -38,19 +37,24 @@ impl Peer {
     }
 
     /// Sends a request now.
-    pub fn request(&self, method: &str, params: &impl Serialize) -> Pending {
+    pub fn request(&self, method: &str, params: &Object) -> Pending {
+        self.request_with(method, params, None)
+    }
+
+    /// The same, with a tool's arguments among the parameters.
+    pub fn request_with(&self, method: &str, params: &Object, arguments: Option<&Object>) -> Pending {
         let (answer, answered) = oneshot::channel();
         let mut requests = self.requests.lock();
         requests.last_id += 1;
         let id = requests.last_id;
         if !requests.ended {
             requests.waiting.insert(id, answer);
-            self.lines.send(message::request(Some(&id.into()), method, params));
+            self.lines.send(message::request_with(Some(&id.into()), method, params, arguments));
         }
         Pending { id, peer: self.clone(), answer: answered, cancels: true }
     }
 
-    pub fn notify(&self, method: &str, params: &impl Serialize) {
+    pub fn notify(&self, method: &str, params: &Object) {
         self.lines.send(message::request(None, method, params));
     }
 
@@ -90,7 +94,7 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         if self.peer.requests.lock().waiting.remove(&self.id).is_some() && self.cancels {
-            self.peer.notify("notifications/cancelled", &json!({"requestId": self.id}));
+            self.peer.notify("notifications/cancelled", &object! {"requestId": self.id});
         }
     }
 }

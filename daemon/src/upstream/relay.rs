@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
-use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -45,14 +44,6 @@ impl From<String> for Failure {
     fn from(reason: String) -> Self {
         Self { reason, timed_out: false }
     }
-}
-
-#[derive(Serialize)]
-struct Params<'a> {
-    #[serde(flatten)]
-    members: &'a Object,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    arguments: Option<&'a Object>,
 }
 
 impl Request<'_> {
@@ -102,7 +93,7 @@ impl Upstream {
             let meta = self.meta(front, modern, place.number);
             members.extend((!meta.is_empty()).then(|| ("_meta".into(), meta.into())));
             let arguments = Some(request.arguments).filter(|_| request.method == "tools/call");
-            let pending = connection.peer.request(request.method, &Params { members: &members, arguments });
+            let pending = connection.peer.request_with(request.method, &members, arguments);
             let mut result = match self.attend(&connection, exchange, pending, events, place).await? {
                 Ok(result) if result.get("resultType").is_some_and(|kind| kind == "input_required") => result,
                 answer => return Ok(answer.map(without_server_info)),

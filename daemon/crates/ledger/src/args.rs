@@ -1,11 +1,8 @@
 //! A call's arguments as the ledger keeps them: whole when small, else cut to start, size and hash.
 
-use std::fmt;
-
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value, json};
 
 use crate::HashAlgorithm;
 
@@ -25,50 +22,49 @@ pub struct Args {
 
 impl Args {
     /// Takes redacted arguments. Only the large ones are cut, so a file's path stays readable beside its content.
-    pub fn new(json: &RawValue) -> Self {
-        if json.get().len() <= ARGUMENT_LIMIT {
-            return Self { json: json.to_owned(), cut: false };
-        }
-        let by_argument = serde_json::Deserializer::from_str(json.get()).deserialize_map(CutEach).ok();
-        by_argument.unwrap_or_else(|| Self { json: summary(json), cut: true })
-    }
-
-    /// The same for arguments that are not JSON text yet.
-    pub fn of(value: &impl Serialize) -> Self {
-        Self::new(&to_raw_value(value).unwrap_or_default())
-    }
-}
-
-/// A string is summed up by its content, so that its hash is the one `sha256sum` gives for the file written.
-fn summary(value: &RawValue) -> Box<RawValue> {
-    let content = serde_json::from_str::<String>(value.get());
-    let text = content.as_deref().unwrap_or(value.get());
-    let start = &text[..text.floor_char_boundary(START)];
-    let sha256 = HashAlgorithm::Sha256.hex(&[text.as_bytes()]);
-    to_raw_value(&json!({ "start": start, "size": text.len(), "sha256": sha256 })).unwrap_or_default()
-}
-
-struct CutEach;
-
-impl<'de> Visitor<'de> for CutEach {
-    type Value = Args;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Args, A::Error> {
-        let (mut kept, mut cut) = (String::from("{"), false);
-        while let Some((name, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            let short = (value.get().len() > ARGUMENT_LIMIT).then(|| summary(value));
-            cut |= short.is_some();
-            let comma = if kept.len() > 1 { "," } else { "" };
-            kept.extend([comma, name.get(), ":", short.as_deref().unwrap_or(value).get()]);
-            if kept.len() > TOTAL_LIMIT {
-                return Err(serde::de::Error::custom("too many arguments"));
+    pub fn of_object(arguments: &Map<String, Value>) -> Self {
+        let (mut kept, mut size) = (Vec::new(), 0);
+        for (name, value) in arguments {
+            let argument = Self::of_one(value);
+            size += raw(name).get().len() + argument.json.get().len() + ":,".len();
+            if size > TOTAL_LIMIT {
+                return Self::summary(raw(arguments).get());
             }
+            kept.push((name, argument));
         }
-        kept.push('}');
-        Ok(Args { json: RawValue::from_string(kept).map_err(serde::de::Error::custom)?, cut })
+        Self { json: raw(&InOrder(&kept)), cut: kept.iter().any(|(_, argument)| argument.cut) }
+    }
+
+    pub fn of(value: &Value) -> Self {
+        value.as_object().map_or_else(|| Self::of_one(value), Self::of_object)
+    }
+
+    /// A string is summed up by its content, so that its hash is the one `sha256sum` gives for the file written.
+    fn of_one(value: &Value) -> Self {
+        if let Some(text) = value.as_str().filter(|text| text.len() > ARGUMENT_LIMIT) {
+            return Self::summary(text);
+        }
+        match raw(value) {
+            json if json.get().len() <= ARGUMENT_LIMIT => Self { json, cut: false },
+            json => Self::summary(value.as_str().unwrap_or(json.get())),
+        }
+    }
+
+    fn summary(text: &str) -> Self {
+        let start = &text[..text.floor_char_boundary(START)];
+        let sha256 = HashAlgorithm::Sha256.hex(&[text.as_bytes()]);
+        Self { json: raw(&json!({ "start": start, "size": text.len(), "sha256": sha256 })), cut: true }
+    }
+}
+
+fn raw(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).unwrap_or_default()
+}
+
+struct InOrder<'a>(&'a [(&'a String, Args)]);
+
+impl Serialize for InOrder<'_> {
+    fn serialize<S: Serializer>(&self, sink: S) -> Result<S::Ok, S::Error> {
+        sink.collect_map(self.0.iter().map(|(name, argument)| (name, &argument.json)))
     }
 }

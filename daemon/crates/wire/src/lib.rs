@@ -41,7 +41,8 @@ mod testing {
     }
 
     pub fn any_json() -> impl Strategy<Value = Value> {
-        let leaf = prop_oneof![any::<i64>().prop_map(Value::from), r#"[a"\\{}\[\]é]{0,8}"#.prop_map(Value::from)];
+        let text = r#"[a,"\\{}\[\]é\n\x01]{0,8}"#.prop_map(Value::from);
+        let leaf = prop_oneof![any::<i64>().prop_map(Value::from), any::<Option<bool>>().prop_map(Value::from), text];
         leaf.prop_recursive(4, 24, 4, |inner| {
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),

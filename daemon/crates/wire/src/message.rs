@@ -1,11 +1,16 @@
 //! JSON-RPC messages.
 
-use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, Outline, into_object, json};
+use crate::json::{self, Writer};
+use crate::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, Outline, into_object};
 
+pub const MAX_BATCH: usize = 32;
 const MAX_ID_BYTES: usize = 512;
+const USUAL_BYTES: usize = 512;
+const START: &str = r#"{"jsonrpc":"2.0","#;
+const ID: &str = r#""id":"#;
+const RESULT: &str = r#""result":"#;
 
 #[derive(Debug, PartialEq)]
 pub enum Message {
@@ -25,7 +30,7 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
-    pub fn too_large(outline: &Outline) -> Self {
+    pub fn too_large(outline: Outline) -> Self {
         let problem = format!("the message is larger than the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
         Self::new(&outline.members(), ErrorData::invalid_request(problem, None))
     }
@@ -110,32 +115,46 @@ fn read_error(error: Value) -> ErrorData {
     ErrorData::new(code.map_or(ErrorCode::INTERNAL_ERROR, ErrorCode), message, error.swap_remove("data"))
 }
 
-#[derive(Serialize)]
-struct Envelope<'a, Params> {
-    jsonrpc: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<&'a Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    method: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    params: Option<&'a Params>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    result: Option<&'a Object>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a ErrorData>,
+/// A request's JSON, or without an `id` a notification's.
+pub fn request(id: Option<&Value>, method: &str, params: &Object) -> Vec<u8> {
+    request_with(id, method, params, None)
 }
 
-/// A request's JSON, or without an `id` a notification's.
-pub fn request(id: Option<&Value>, method: &str, params: &impl Serialize) -> Vec<u8> {
-    let envelope =
-        Envelope { jsonrpc: "2.0", id, method: Some(method), params: Some(params), result: None, error: None };
-    serde_json::to_vec(&envelope).unwrap_or_default()
+/// The same with a tool's `arguments` among the parameters. They are too large to be copied there.
+pub fn request_with(id: Option<&Value>, method: &str, params: &Object, arguments: Option<&Object>) -> Vec<u8> {
+    let mut json = begin(id);
+    json.raw(r#""method":"#).text(method).raw(r#","params":{"#).members(params);
+    if let Some(arguments) = arguments {
+        json.raw(r#""arguments":"#).object(arguments);
+    }
+    json.close("}}");
+    json.0
 }
 
 pub fn response(id: &Value, answer: &Answer) -> Vec<u8> {
-    let (result, error) = (answer.as_ref().ok(), answer.as_ref().err());
-    let envelope = Envelope::<()> { jsonrpc: "2.0", id: Some(id), method: None, params: None, result, error };
-    serde_json::to_vec(&envelope).unwrap_or_default()
+    let mut json = begin(Some(id));
+    match answer {
+        Ok(result) => json.raw(RESULT).object(result).raw("}"),
+        Err(error) => json.raw(r#""error":"#).raw(&serde_json::to_string(error).unwrap_or_default()).raw("}"),
+    };
+    json.0
+}
+
+/// The id of a result that [`response`] wrote. It comes first, so a large result need not be read through.
+pub fn id_of_own_result(json: &[u8]) -> Option<Value> {
+    let rest = json.strip_prefix(START.as_bytes())?.strip_prefix(ID.as_bytes())?;
+    let mut values = serde_json::Deserializer::from_slice(rest).into_iter();
+    let id = values.next()?.ok()?;
+    rest[values.byte_offset()..].strip_prefix(b",")?.starts_with(RESULT.as_bytes()).then_some(id)
+}
+
+fn begin(id: Option<&Value>) -> Writer {
+    let mut json = Writer(Vec::with_capacity(USUAL_BYTES));
+    json.raw(START);
+    if let Some(id) = id {
+        json.raw(ID).value(id).raw(",");
+    }
+    json
 }
 
 #[cfg(test)]
@@ -171,6 +190,16 @@ mod tests {
         let reply = read(&format!(r#"{{"jsonrpc":"2.0","id":1,"result":{text}}}"#));
         assert_eq!(reply, Ok(Message::Response { id: json!(1), answer }));
         assert!(read(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"m","params":{text}}}"#)).is_err());
+    }
+
+    #[test]
+    fn our_own_result_is_known_by_its_start() {
+        let long = serde_json::from_str("123456789012345678901234567890").unwrap();
+        for id in [json!(7), json!("a\",\"result\":"), long] {
+            assert_eq!(id_of_own_result(&response(&id, &Ok(Object::new()))).as_ref(), Some(&id));
+            assert_eq!(id_of_own_result(&response(&id, &Err(ErrorData::internal_error("no", None)))), None);
+            assert_eq!(id_of_own_result(&request(Some(&id), "roots/list", &Object::new())), None);
+        }
     }
 
     #[test]

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::envelope::{Envelope, pick};
+use super::envelope::Envelope;
+use super::pick::pick;
 use super::reply::Refusal;
 use crate::gateway::http::protocol::HeaderParams;
 use crate::mcp::ErrorData;

@@ -34,6 +34,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(10);
 pub struct Bearers {
     by_token: Mutex<HashMap<String, Arc<Bearer>>>,
     lookups: Semaphore,
+    swept: Mutex<Instant>,
 }
 
 pub struct Bearer {
@@ -56,7 +57,7 @@ pub struct Lease {
 
 impl Default for Bearers {
     fn default() -> Self {
-        Self { by_token: Mutex::default(), lookups: Semaphore::new(MAX_LOOKUPS) }
+        Self { by_token: Mutex::default(), lookups: Semaphore::new(MAX_LOOKUPS), swept: Instant::now().into() }
     }
 }
 
@@ -91,6 +92,7 @@ async fn ask_twice(site: &Site, ask: &Ask) -> Result<(Answer, Vec<OwnedFd>), Str
 
 impl Bearers {
     async fn ask_core(&self, site: &Site, token: &str) -> Result<Arc<Bearer>, Refusal> {
+        self.sweep();
         let asked = Instant::now();
         let (Answer::Admitted(params), _) = ask_twice(site, &Ask::Admit { token: token.into() }).await? else {
             self.by_token.lock().remove(token);
@@ -107,19 +109,21 @@ impl Bearers {
         for_bearer.shed(Duration::ZERO) || self.by_token.lock().values().any(|other| other.shed(ABANDONED_AFTER))
     }
 
-    pub async fn sweep(&self) {
+    /// Done as requests come, so that a server at rest needs no timer.
+    fn sweep(&self) {
+        if self.swept.lock().elapsed() < SWEEP_EVERY {
+            return;
+        }
+        *self.swept.lock() = Instant::now();
         let keeps =
             |line: &Line, lasts| line.is_open() && line.idle_since().is_none_or(|since| since.elapsed() < lasts);
-        loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
-            self.by_token.lock().retain(|_, bearer| {
-                let (mut sessions, mut spare) = (bearer.sessions.lock(), bearer.spare.lock());
-                sessions.retain(|_, line| keeps(line, IDLE_SESSION_LASTS));
-                spare.retain(|line| keeps(line, SPARE_LINE_LASTS));
-                let is_connected = bearer.connections.available_permits() < MAX_CONNECTIONS;
-                is_connected || Arc::strong_count(bearer) > 1 || !sessions.is_empty() || !spare.is_empty()
-            });
-        }
+        self.by_token.lock().retain(|_, bearer| {
+            let (mut sessions, mut spare) = (bearer.sessions.lock(), bearer.spare.lock());
+            sessions.retain(|_, line| keeps(line, IDLE_SESSION_LASTS));
+            spare.retain(|line| keeps(line, SPARE_LINE_LASTS));
+            let is_connected = bearer.connections.available_permits() < MAX_CONNECTIONS;
+            is_connected || Arc::strong_count(bearer) > 1 || !sessions.is_empty() || !spare.is_empty()
+        });
     }
 }
 

@@ -1,33 +1,30 @@
 //! What we need to know of a client's message, read without building its body.
 //!
-//! Core gets a line that is put together again from the parts that were looked at, so it judges the very message
-//! that the headers were checked against. Of duplicate keys the last counts, here as there.
+//! Core gets the message as it came. Of duplicate keys the last counts, here as there, so it judges the very message
+//! that the headers were checked against.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use axum::http::StatusCode;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::pick::{Picked, pick, pick_within};
 use super::reply::Refusal;
 use crate::mcp::era::{CAPABILITIES_KEY, VERSION_KEY};
-use crate::mcp::message::Message;
+use crate::mcp::message::{MAX_BATCH, Message};
 use crate::mcp::{self, ErrorData, Object};
 
-const MAX_BATCH: usize = 32;
 /// An id, a method or a version that is longer is none.
 const MAX_SCALAR_BYTES: usize = 4 << 10;
-const USUAL_HEAD_BYTES: usize = 128;
 
 pub struct Envelope<'a> {
     /// Of a request or a response.
     pub id: Option<Value>,
     /// Of a request or a notification.
     pub method: Option<String>,
-    /// `params`, `result` or `error`.
-    payload: (&'static str, &'a str),
+    json: &'a str,
     /// What `Mcp-Name` must repeat.
     pub name: Option<&'a RawValue>,
     pub arguments: Option<&'a RawValue>,
@@ -61,33 +58,28 @@ fn no_json(error: impl fmt::Display) -> Refusal {
 
 impl<'a> Envelope<'a> {
     fn read(json: &'a str) -> Result<Self, Refusal> {
-        const KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
-        let parts = pick(json, KEYS).map_err(no_json)?;
-        let outline = KEYS.into_iter().zip(parts).filter_map(|(key, part)| Some((key, shell(part?))));
-        let [.., params, result, error] = parts;
-        let object =
-            |part: Option<&'a RawValue>| part.map(RawValue::get).filter(|it| it.starts_with('{')).unwrap_or("{}");
-        let (id, method, payload) = match Message::try_from(Value::from_iter(outline))? {
-            Message::Request { id, method, .. } => (Some(id), Some(method), ("params", object(params))),
-            Message::Notification { method, .. } => (None, Some(method), ("params", object(params))),
-            Message::Response { id, answer: Ok(_) } => (Some(id), None, ("result", object(result))),
-            Message::Response { id, answer: Err(_) } => (Some(id), None, ("error", object(error))),
+        const KEYS: [&str; 5] = ["jsonrpc", "id", "method", "result", "error"];
+        const PARAMS: [&str; 6] = ["name", "uri", "taskId", "arguments", "_meta", "requestId"];
+        let Picked { members, inner, .. } = pick_within(json, KEYS, ("params", PARAMS)).map_err(no_json)?;
+        let (params_shell, params) = inner.unwrap_or_default();
+        let outline = KEYS.into_iter().zip(members).filter_map(|(key, part)| Some((key, shell(part?))));
+        let (id, method) = match Message::try_from(Value::from_iter(outline.chain([("params", params_shell)])))? {
+            Message::Request { id, method, .. } => (Some(id), Some(method)),
+            Message::Notification { method, .. } => (None, Some(method)),
+            Message::Response { id, .. } => (Some(id), None),
         };
-        let name_key = match method.as_deref().unwrap_or_default() {
-            "tools/call" | "prompts/get" => Some("name"),
-            "resources/read" | "resources/subscribe" | "resources/unsubscribe" => Some("uri"),
-            "tasks/get" | "tasks/update" | "tasks/cancel" => Some("taskId"),
+        let [name, uri, task, arguments, meta, request] = if method.is_some() { params } else { Default::default() };
+        let name = match method.as_deref().unwrap_or_default() {
+            "tools/call" | "prompts/get" => name,
+            "resources/read" | "resources/subscribe" | "resources/unsubscribe" => uri,
+            "tasks/get" | "tasks/update" | "tasks/cancel" => task,
             _ => None,
         };
-        let keys = [name_key.unwrap_or("name"), "arguments", "_meta", "requestId"];
-        let [name, arguments, meta, request] =
-            pick(object(params.filter(|_| method.is_some())), keys).map_err(no_json)?;
         const META_KEYS: [&str; 3] = [VERSION_KEY, CAPABILITIES_KEY, "progressToken"];
-        let meta = pick(object(meta), META_KEYS).map_err(no_json)?;
+        let meta = pick(meta.map_or("{}", RawValue::get), META_KEYS).map_err(no_json)?;
         let meta = META_KEYS.into_iter().zip(meta).filter_map(|(key, part)| Some((key.to_owned(), shell(part?))));
         let cancels = request.filter(|_| id.is_none() && method.as_deref() == Some("notifications/cancelled"));
-        let (name, cancels) = (name.filter(|_| name_key.is_some()), cancels.map(shell));
-        Ok(Self { id, method, payload, name, arguments, meta: meta.collect(), cancels })
+        Ok(Self { id, method, json, name, arguments, meta: meta.collect(), cancels: cancels.map(shell) })
     }
 
     /// The id, if this is a request.
@@ -96,25 +88,10 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn line(&self) -> Vec<u8> {
-        let (key, payload) = self.payload;
-        let mut line = Vec::with_capacity(USUAL_HEAD_BYTES + payload.len());
-        line.extend_from_slice(br#"{"jsonrpc":"2.0""#);
-        if let Some(id) = &self.id {
-            line.extend_from_slice(br#","id":"#);
-            let _ = serde_json::to_writer(&mut line, id);
-        }
-        if let Some(method) = &self.method {
-            line.extend_from_slice(br#","method":"#);
-            let _ = serde_json::to_writer(&mut line, method);
-        }
-        [",\"", key, "\":"].iter().for_each(|piece| line.extend_from_slice(piece.as_bytes()));
+        // With room for the line's end.
+        let mut line = Vec::with_capacity(self.json.len() + 1);
         // In JSON that has been read, a line break can only be space between values.
-        let mut copied = 0;
-        for at in memchr::memchr_iter(b'\n', payload.as_bytes()).chain([payload.len()]) {
-            line.extend_from_slice(&payload.as_bytes()[copied..at]);
-            copied = at + 1;
-        }
-        line.push(b'}');
+        self.json.split('\n').for_each(|piece| line.extend_from_slice(piece.as_bytes()));
         line
     }
 }
@@ -125,40 +102,6 @@ fn shell(part: &RawValue) -> Value {
         [b'{', ..] => json!({}),
         scalar if scalar.len() <= MAX_SCALAR_BYTES => mcp::json::parse(scalar).unwrap_or(json!([])),
         _ => json!([]),
-    }
-}
-
-/// These members of a JSON value, in one pass. What is no object has none.
-pub fn pick<'a, const N: usize>(json: &'a str, keys: [&str; N]) -> serde_json::Result<[Option<&'a RawValue>; N]> {
-    if !json.starts_with('{') {
-        return serde_json::from_str(json).map(|IgnoredAny| [None; N]);
-    }
-    let mut source = serde_json::Deserializer::from_str(json);
-    let picked = source.deserialize_map(Picker(keys))?;
-    source.end().map(|()| picked)
-}
-
-/// Borrowed, unless it has escapes.
-#[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-struct Picker<'k, const N: usize>([&'k str; N]);
-
-impl<'de, const N: usize> Visitor<'de> for Picker<'_, N> {
-    type Value = [Option<&'de RawValue>; N];
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Self::Value, A::Error> {
-        let mut picked = [None; N];
-        while let Some((Key(key), value)) = source.next_entry::<_, &RawValue>()? {
-            if let Some(at) = self.0.iter().position(|wanted| *wanted == key) {
-                picked[at] = Some(value);
-            }
-        }
-        Ok(picked)
     }
 }
 
@@ -189,7 +132,7 @@ mod tests {
             member("jsonrpc", r#""2\.0""#),
             member("id", r#"[1-9]|1\.50|"\\u0061"|null"#),
             member(r"method|Method|m\\u0065thod", r#""tools/call"|"tools/call"|"ping"|7"#),
-            member("params|params|result|error", prop_oneof![4 => params, 1 => r"null|\[\]"]),
+            member("params|params|result|error", prop_oneof![4 => params, 1 => r"null|\[\]|7|true"]),
         ];
         object(members)
     }

@@ -8,8 +8,8 @@ use std::time::Instant;
 use axum::body::Bytes;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -18,7 +18,7 @@ use tokio::task::AbortHandle;
 
 use super::envelope::Envelope;
 use crate::mcp::lines::{LineWriter, Receipt};
-use crate::mcp::{ErrorCode, ErrorData, message};
+use crate::mcp::{ErrorCode, ErrorData, message, object};
 
 /// Fewer than core takes before it stops reading, so that cancellations and answers always get through.
 const MAX_WAITING: usize = 48;
@@ -211,14 +211,6 @@ struct Code {
     code: ErrorCode,
 }
 
-/// The id of a result. Core writes it first, so a large one need not be read through.
-fn id_of_result(json: &[u8]) -> Option<Value> {
-    let rest = json.strip_prefix(br#"{"jsonrpc":"2.0","id":"#)?;
-    let mut values = serde_json::Deserializer::from_slice(rest).into_iter();
-    let id = values.next()?.ok()?;
-    rest[values.byte_offset()..].starts_with(br#","result":"#).then_some(id)
-}
-
 impl Routes {
     fn obstacle(&self, id: &Value) -> Option<ErrorData> {
         if self.core.is_none() {
@@ -229,14 +221,14 @@ impl Routes {
     }
 
     fn route(&mut self, json: Vec<u8>) {
-        if let Some(id) = id_of_result(&json) {
+        if let Some(id) = message::id_of_own_result(&json) {
             return self.answer(&id, json, None);
         }
         let Ok(Heading { id, method, params, error }) = serde_json::from_slice(&json) else { return };
         let Some(method) = method else {
             return self.answer(&id.unwrap_or_default(), json, error.map(|error| error.code));
         };
-        let token = params.and_then(|params| super::envelope::pick(params.get(), ["progressToken"]).ok()?[0]);
+        let token = params.and_then(|params| super::pick::pick(params.get(), ["progressToken"]).ok()?[0]);
         let token = token.and_then(|token| serde_json::from_str(token.get()).ok());
         let limit = if id.is_some() { MAX_UNSENT_BYTES } else { CONGESTED_BYTES };
         let is_change = method.ends_with("/list_changed") || method.ends_with("/updated");
@@ -282,25 +274,9 @@ impl Routes {
         let Some(core) = self.core.take() else { return };
         self.listener = None;
         for Waiting { id, events, .. } in self.waiting.drain(..) {
-            core.send(message::request(None, "notifications/cancelled", &json!({"requestId": id})));
+            core.send(message::request(None, "notifications/cancelled", &object! {"requestId": id}));
             let problem = format!("{why} during this request, which may or may not have run");
             let _ = events.send(failure(&id, ErrorData::internal_error(problem, None)));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::mcp::Object;
-
-    #[test]
-    fn a_result_is_known_by_how_core_begins_it() {
-        for id in [json!(7), json!("a\",\"result\":"), serde_json::from_str("123456789012345678901234567890").unwrap()]
-        {
-            assert_eq!(id_of_result(&message::response(&id, &Ok(Object::new()))).as_ref(), Some(&id));
-            assert_eq!(id_of_result(&message::response(&id, &Err(ErrorData::internal_error("no", None)))), None);
-            assert_eq!(id_of_result(&message::request(Some(&id), "roots/list", &Object::new())), None);
         }
     }
 }

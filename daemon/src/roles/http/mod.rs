@@ -9,6 +9,7 @@ mod line;
 mod mcp;
 mod metrics;
 mod names;
+mod pick;
 mod reply;
 mod tls;
 mod upload;
@@ -95,7 +96,6 @@ pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let routes = if config.console { routes().merge(console::routes()) } else { routes() };
         tokio::spawn(connections::accept(site, routes.with_state(site), listener, tls.map(|tls| tls.acceptor)));
-        tokio::spawn(site.bearers.sweep());
         tokio::spawn(announce(site, listening));
         while context.next().await.is_ok() {}
         Ok(())

@@ -80,7 +80,8 @@ async fn what_an_agent_wrote_stays_text_in_every_export() {
         ["=cmd|' /C calc'!A0", " @SUM(1,2)", "a\n[ALLOWED] Tool: b", "\u{1b}[2J\u{9b}\u{202e}\u{e0041}", "x;=1\""];
     let pretty =
         RawValue::from_string("{\r\n\t\"n\": 1.10,\n \"big\": 123456789012345678901234567890}".into()).unwrap();
-    let call = |(tool, id)| Decision { args: Args::new(&pretty), ..decision(CallId(id), "a", tool, Verdict::Allow) };
+    let args = Args { json: pretty, cut: false };
+    let call = |(tool, id)| Decision { args: args.clone(), ..decision(CallId(id), "a", tool, Verdict::Allow) };
     let site = site_with(tools.into_iter().zip(1..).map(call)).await;
 
     for format in [Format::Jsonl, Format::Csv, Format::Text] {

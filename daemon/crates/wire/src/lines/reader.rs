@@ -44,7 +44,7 @@ impl LineReader {
             match self.next_line().await? {
                 Line::Whole([]) => {}
                 Line::Whole(line) => return Some((message::parse(line), line.len())),
-                Line::TooLong(outline) => return Some((Err(Unreadable::too_large(&outline)), 0)),
+                Line::TooLong(outline) => return Some((Err(Unreadable::too_large(outline)), 0)),
             }
         }
     }

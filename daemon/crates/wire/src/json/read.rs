@@ -21,7 +21,8 @@ const MAX_VALUES: usize = 3_000_000;
 
 /// Parses one value, nested at most [`MAX_DEPTH`] deep. Of duplicate keys the last counts, and only it is passed on.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
-    let mut source = serde_json::Deserializer::from_slice(bytes);
+    // Checked at once, which is faster than string by string.
+    let mut source = serde_json::Deserializer::from_str(str::from_utf8(bytes).map_err(Error::custom)?);
     let value = Bounded { depth: 0, values: &Cell::new(0) }.deserialize(&mut source)?;
     source.end()?;
     Ok(value)
