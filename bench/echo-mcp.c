@@ -1,7 +1,8 @@
 /* Minimal stdio MCP server for latency baselines. Two tools return their `text`:
  * `echo` is marked read-only, `store` is not.
  * Newline-delimited JSON-RPC. Values are copied as raw JSON spans, never decoded.
- * `table` returns its `rows` as structured content. An argument N adds N tools that do nothing.
+ * `table` returns its `rows`, or else 10,000 of its own, as structured content.
+ * An argument N adds N tools that do nothing.
  * Not a validator. Build: gcc -O2 -o echo-mcp echo-mcp.c */
 #define _GNU_SOURCE
 #include <stdio.h>
@@ -32,6 +33,11 @@ static span get(span o,const char *k){ span none={0,0}; size_t kl=strlen(k);
   return none;
 }
 static int is(span s,const char *t){ size_t n=strlen(t); return s.p&&(size_t)s.n==n+2&&*s.p=='"'&&!memcmp(s.p+1,t,n); }
+static span own_rows(void){ static char text[1<<20]; static int n;
+  if(!n){ for(int i=0;i<10000;i++)n+=sprintf(text+n,"%c{\"id\":%d,\"name\":\"item %d\",\"size\":%d,\"tags\":[\"a\",\"b\"],\"ok\":true}",i?',':'[',i,i,i*7919);
+    text[n++]=']'; }
+  return (span){text,n};
+}
 int main(int argc,char **argv){ int more=argc>1?atoi(argv[1]):0; char *l=0; size_t cap=0; static char ob[1<<20]; setvbuf(stdout,ob,_IOFBF,sizeof ob);
   while(getline(&l,&cap,stdin)>0){
     span m={ws(l),0},id=get(m,"id"),me=get(m,"method"),pa=get(m,"params");
@@ -39,7 +45,8 @@ int main(int argc,char **argv){ int more=argc>1?atoi(argv[1]):0; char *l=0; size
     printf("{\"jsonrpc\":\"2.0\",\"id\":%.*s,",id.n,id.p);
     if(is(me,"tools/call")){ int table=is(get(pa,"name"),"table");
       span t=get(get(pa,"arguments"),table?"rows":"text");
-      if(table&&t.p)printf("\"result\":{\"content\":[],\"structuredContent\":{\"rows\":%.*s}}",t.n,t.p);
+      if(table&&!t.p)t=own_rows();
+      if(table)printf("\"result\":{\"content\":[],\"structuredContent\":{\"rows\":%.*s}}",t.n,t.p);
       else if(!is(get(pa,"name"),"echo")&&!is(get(pa,"name"),"store"))fputs("\"error\":{\"code\":-32602,\"message\":\"Unknown tool\"}",stdout);
       else if(!t.p||*t.p!='"')fputs("\"result\":{\"content\":[{\"type\":\"text\",\"text\":\"text must be a string\"}],\"isError\":true}",stdout);
       else printf("\"result\":{\"content\":[{\"type\":\"text\",\"text\":%.*s}],\"isError\":false}",t.n,t.p);

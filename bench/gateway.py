@@ -1,255 +1,106 @@
-#!/usr/bin/env python3
-"""Times Hearthgate beside its peers, in one run, and writes the table into docs/performance.md.
+"""One call at a time through each way in, and the time to start."""
 
-bench/gateway.py              builds the release binaries, installs the peers, measures everything
-bench/gateway.py --only wrap  prints only the rows whose name holds that word, and writes nothing
-"""
-
-import argparse
-import contextlib
+import json
 import os
-import re
-import socket
-import statistics
 import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from crowd import crowd
-from mcpbench import Client, Http, Json, Stdio, measure, prose
+from mcpbench import Json, Stdio, measure, prose
+from rig import BIN, Entrant, Rig, ready, shown
 
-ROOT = Path(__file__).resolve().parents[1]
-BIN = Path(os.environ.get("HEARTHGATE_BIN_DIR", ROOT / "target/release"))
-CACHE = Path.home() / ".cache/hearthgate-bench"
-PEERS = {"mcp-firewall": "0.1.0", "mcp-proxy": "0.13.0"}
-SIZES = {"32 B": 32, "10 KB": 10_000, "1 MB": 1_000_000}
-ROUNDS = 5
-Opener = Callable[[], Stdio | Http]
-C = TypeVar("C", bound=Client)
+SIZES = {"32 B": {"text": prose(32)}, "10 KB": {"text": prose(10_000)}, "1 MB": {"text": prose(1_000_000)}}
+SMALL = SIZES["32 B"]
+ROWS = {
+    "rows": [{"id": n, "name": f"item {n}", "size": n * 7919, "tags": ["a", "b"], "ok": True} for n in range(10_000)]
+}
+RULE = '[[rules]]\ntool = "tool_{0}"\nwhen.text = {{ regex = "^word{0}" }}\nverdict = "block"\n'
 
 
-def peer(name: str) -> str:
-    """Each in a venv of its own, since they want different SDKs."""
-    venv = CACHE / name
-    if not (venv / "bin" / name).exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "-q", f"{name}=={PEERS[name]}"], check=True)
-    return str(venv / "bin" / name)
+def source_code() -> Json:
+    """Full of line breaks, quotes and words such as `key`, which the log lines of `prose` lack."""
+    files = sorted(Path(os.__file__).parent.glob("[a-e]*.py"))
+    return {"text": "".join(file.read_text() for file in files)[:1_000_000]}
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def wrap_command(rig: Rig) -> list[str]:
+    (rig.folder / "share").mkdir(exist_ok=True)
+    return rig.hearthgate("wrap", "", "wrap", "--write", str(rig.folder / "share"), "--", rig.echo)
 
 
-@contextlib.contextmanager
-def running(command: list[str], port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        for _ in range(300):
-            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                break
-            time.sleep(0.1)
-        yield process
-    finally:
-        process.terminate()
-        process.wait()
+def crowded_command(rig: Rig) -> list[str]:
+    return rig.hearthgate("many", rig.upstream(1000) + "".join(map(RULE.format, range(1000))), "run")
 
 
-def tree(pid: int) -> list[int]:
-    children = [
-        int(it) for listing in Path(f"/proc/{pid}/task").glob("*/children") for it in listing.read_text().split()
-    ]
-    return [pid, *(it for child in children for it in tree(child))]
+def calls(rig: Rig) -> None:
+    wrap, firewall = partial(Stdio, wrap_command(rig)), rig.firewall()
+    for size, text in SIZES.items():
+        rig.compare(f"The upstream alone, {size}", "echo", text, partial(Stdio, [rig.echo]))
+    for size, text in SIZES.items():
+        rig.compare(f"`wrap`, read-only, {size}", "echo", text, wrap, firewall)
+    for size, text in SIZES.items():
+        rig.compare(f"`wrap`, changing and synced, {size}", "store", text, wrap, firewall)
+    rig.compare("`wrap`, 1 MB of source code", "echo", source_code(), wrap, firewall)
+    rig.compare("`wrap`, a reply of 10,000 structured rows", "table", {"count": 10_000}, wrap, firewall)
+    rig.compare("`wrap`, those rows both ways", "table", ROWS, wrap, firewall)
+    rig.compare("`wrap`, a client of revision 2026-07-28, 32 B", "echo", SMALL, partial(wrap, modern=True))
+    run = partial(Stdio, rig.hearthgate("run", rig.upstream(), "run"))
+    for size, text in SIZES.items():
+        rig.compare(f"`run`, read-only, {size}", "echo", text, run, firewall)
+    rig.compare("`run`, 1,000 rules and 1,000 tools, 32 B", "echo", SMALL, partial(Stdio, crowded_command(rig)))
+
+    with rig.proxy() as proxy, rig.daemon() as daemon, rig.daemon(tls=True) as tls:
+        for kind, tool in (("read-only", "echo"), ("changing and synced", "store")):
+            for size, text in SIZES.items():
+                rig.compare(f"Shim, {kind}, {size}", tool, text, daemon.shim, Entrant("`wrap`", wrap))
+        for way, served in (("HTTP", daemon), ("TLS", tls)):
+            for size, text in SIZES.items():
+                rig.compare(f"{way}, read-only, {size}", "echo", text, served.http, proxy)
+        rig.compare("HTTP, 1 MB of source code", "echo", source_code(), daemon.http, proxy)
+        rig.compare("HTTP, a reply of 10,000 structured rows", "table", {"count": 10_000}, daemon.http, proxy)
+        command = [str(BIN / "hearthgate-shim"), "--url", daemon.url]
+        remote = partial(Stdio, command, env=os.environ | {"HEARTHGATE_TOKEN": daemon.token})
+        for size, text in SIZES.items():
+            rig.compare(f"Shim with `--url`, {size}", "echo", text, remote)
 
 
-def total(pids: list[int], files: str, key: str) -> int:
-    texts = [file.read_text() for pid in pids for file in Path(f"/proc/{pid}").glob(files)]
-    return sum(int(found) for text in texts for found in re.findall(rf"^{key}:\s+(\d+)", text, re.MULTILINE))
+def profile(rig: Rig) -> None:
+    """Each process's CPU time for one call over HTTP."""
+    with rig.daemon() as daemon, closing(ready(daemon.http())) as client:
+        named = {Path(f"/proc/{pid}/comm").read_text().strip(): pid for pid in daemon.processes()}
+        pids = [named[name[:15]] for name in ("echo-mcp", "hearthgate-core", "hearthgate-http", "hearthgate-ledger")]
+
+        def cpu_seconds() -> list[float]:
+            threads = [Path(f"/proc/{pid}/task").glob("*/schedstat") for pid in pids]
+            return [sum(int(file.read_text().split()[0]) for file in files) / 1e9 for files in threads]
+
+        for size, text in SIZES.items():
+            before, first = cpu_seconds(), client.last_id
+            round_trip = measure(client, "echo", text, 10_000, 3)["p50_us"] / 1e6
+            spent = [(now - then) / (client.last_id - first) for now, then in zip(cpu_seconds(), before, strict=True)]
+            rig.row(f"HTTP, read-only, {size}", *map(shown, [round_trip, *spent]))
 
 
-class Bench:
-    def __init__(self, folder: Path, only: str) -> None:
-        self.folder, self.only, self.rows = folder, only, list[str]()
-        self.echo = str(folder / "echo-mcp")
-        subprocess.run(["cc", "-O2", "-o", self.echo, ROOT / "bench/echo-mcp.c"], check=True)
-        (folder / "share").mkdir()
-        (folder / "firewall.yaml").write_text("version: 1\ndefaultAction: allow\nglobalRateLimit: {enabled: false}\n")
+def starts(rig: Rig) -> None:
+    def listed(command: list[str]) -> partial[Stdio]:
+        return partial(lambda: ready(Stdio(command)))
 
-    def hearthgate(self, name: str, config: str, *words: str) -> list[str]:
-        (self.folder / f"{name}.toml").write_text(config)
-        places = ["--config", str(self.folder / f"{name}.toml"), "--state-dir", str(self.folder / name)]
-        return [str(BIN / "hearthgate"), *places, *words]
+    def call(command: list[str], arguments: Json) -> partial[object]:
+        return partial(subprocess.run, command, input=json.dumps(arguments).encode(), check=True, capture_output=True)
 
-    def upstream(self, more_tools: int = 0) -> str:
-        return f'[upstreams.echo]\ncommand = ["{self.echo}", "{more_tools}"]\nprefix = ""\n'
-
-    def row(self, work: str, ours: str, theirs: str = "", ratio: str = "") -> None:
-        self.rows.append(f"| {work} | {ours} | {theirs} | {ratio} |")
-        print(self.rows[-1], flush=True)
-
-    def compare(self, work: str, ours: Opener, other: tuple[str, Opener] | None, tool: str, arguments: Json) -> None:
-        """The median of several rounds' medians. The contestants take turns, so that noise hits both."""
-        if self.only not in work:
-            return
-        clients = [ready(opener()) for opener in [ours, *([other[1]] if other else [])]]
-        rounds = [[measure(client, tool, arguments, 2000, 0.7)["p50_us"] for client in clients] for _ in range(ROUNDS)]
-        mine, *theirs = [statistics.median(column) for column in zip(*rounds, strict=True)]
-        for client in clients:
-            client.close()
-        beside = (f"{other[0]}: {theirs[0]:,} µs", f"{theirs[0] / mine:.2f}") if other else ()
-        self.row(work, f"{mine:,} µs", *beside)
-
-    def timed(self, work: str, action: Callable[[], object]) -> None:
-        def once() -> float:
-            start = time.perf_counter()
-            result = action()
-            elapsed = time.perf_counter() - start
-            if isinstance(result, Stdio):
-                result.close()
-            return elapsed
-
-        if self.only in work:
-            self.row(work, f"{statistics.median(once() for _ in range(21)) * 1e3:.1f} ms")
-
-    def stdio(self, wrap: Opener) -> None:
-        command = [peer("mcp-firewall"), "wrap", "--config", str(self.folder / "firewall.yaml"), "--", self.echo]
-        firewall = ("mcp-firewall", partial(Stdio, command, cwd=self.folder))
-        self.compare("The upstream alone, 32 B", partial(Stdio, [self.echo]), None, "echo", {"text": prose(32)})
-        for size, count in SIZES.items():
-            self.compare(f"`wrap`, read-only, {size}", wrap, firewall, "echo", {"text": prose(count)})
-        for size, count in SIZES.items():
-            self.compare(f"`wrap`, changing and synced, {size}", wrap, firewall, "store", {"text": prose(count)})
-        rows = [{"id": n, "name": f"item {n}", "size": n * 7919, "tags": ["a", "b"], "ok": True} for n in range(10_000)]
-        self.compare("`wrap`, 10,000 structured rows both ways", wrap, firewall, "table", {"rows": rows})
-        run = partial(Stdio, self.hearthgate("run", self.upstream(), "run"))
-        self.compare("`run`, read-only, 32 B", run, firewall, "echo", {"text": prose(32)})
-        rule = '[[rules]]\ntool = "tool_{0}"\nwhen.text = {{ regex = "^word{0}" }}\nverdict = "block"\n'
-        many = self.hearthgate("many", self.upstream(1000) + "".join(map(rule.format, range(1000))), "run")
-        self.compare(
-            "`run`, 1,000 rules and 1,000 tools, 32 B", partial(Stdio, many), None, "echo", {"text": prose(32)}
-        )
-        self.timed("`run`, until the tools are listed", lambda: ready(Stdio(self.hearthgate("plain", "", "run"))))
-        self.timed("`run`, the same with 1,000 rules and 1,000 tools", lambda: ready(Stdio(many)))
-        self.timed("`wrap`, until the tools are listed", lambda: ready(wrap()))
-        call = self.hearthgate("plain", "", "call", "memory")
-        self.timed("`call memory`, start to exit", partial(subprocess.run, call, check=True, capture_output=True))
-
-    @contextlib.contextmanager
-    def daemon(self, name: str, http: str = "") -> Iterator[tuple[int, str, int, str]]:
-        """Its pid, socket, port and a token."""
-        port, path = free_port(), str(self.folder / f"{name}.sock")
-        config = f'socket = "{path}"\n{self.upstream()}[agents.bench]\ntools = ["*"]\n[http]\nlisten = "127.0.0.1:{port}"\n{http}'
-        token = subprocess.check_output(
-            self.hearthgate(name, config, "token", "create", "bench"), stderr=subprocess.DEVNULL
-        )
-        with running(self.hearthgate(name, config, "serve"), port) as process:
-            yield process.pid, path, port, token.decode().strip()
-
-    def served(self, wrap: Opener) -> None:
-        proxy_port = free_port()
-        command = [
-            peer("mcp-proxy"),
-            "--host",
-            "127.0.0.1",
-            "--port",
-            str(proxy_port),
-            "--log-level",
-            "WARNING",
-            self.echo,
-        ]
-        proxy = ("mcp-proxy", partial(Http, f"http://127.0.0.1:{proxy_port}/mcp"))
-        with running(command, proxy_port), self.daemon("daemon") as (pid, path, port, token):
-            shim = partial(Stdio, [str(BIN / "hearthgate-shim"), "--socket", path])
-            http = partial(Http, f"http://127.0.0.1:{port}/mcp", token)
-            if self.only in "at rest":
-                self.at_rest(pid, ready(shim()))
-            for size, count in SIZES.items():
-                self.compare(f"Shim, read-only, {size}", shim, ("`wrap`", wrap), "echo", {"text": prose(count)})
-            self.compare("Shim, changing and synced, 32 B", shim, ("`wrap`", wrap), "store", {"text": prose(32)})
-            for size, count in SIZES.items():
-                self.compare(f"HTTP, read-only, {size}", http, proxy, "echo", {"text": prose(count)})
-            self.tls(proxy)
-            for kind, tool in (("read-only", "echo"), ("changing and synced", "store")):
-                if self.only in (work := f"Socket, 32 clients, {kind}"):
-                    runs = sorted((crowd(path, tool, 32, 30_000) for _ in range(3)), key=lambda it: it.per_second)
-                    if any(run.failed for run in runs):
-                        raise RuntimeError(f"calls failed: {runs}")
-                    self.row(work, f"{runs[1].per_second:,} calls/s, p99 {runs[1].p99_us / 1e3:.1f} ms")
-
-    def tls(self, proxy: tuple[str, Opener]) -> None:
-        certificate, key = str(self.folder / "cert.pem"), str(self.folder / "key.pem")
-        request = [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-            "-nodes",
-            "-subj",
-            "/CN=bench",
-        ]
-        names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-        subprocess.run(request + names, check=True, capture_output=True)
-        with self.daemon("tls", f'certificate = "{certificate}"\nkey = "{key}"\n') as (_, _, port, token):
-            tls = partial(Http, f"https://127.0.0.1:{port}/mcp", token, certificate)
-            for size, count in SIZES.items():
-                self.compare(
-                    f"TLS, read-only, {size}", tls, (f"{proxy[0]}, no TLS", proxy[1]), "echo", {"text": prose(count)}
-                )
-
-    def at_rest(self, pid: int, client: Stdio) -> None:
-        client.call("overview", {})
-        client.close()
-        time.sleep(15)
-        pids = tree(pid)
-        self.row(
-            f"At rest after an `overview`: PSS of all {len(pids)} processes",
-            f"{total(pids, 'smaps_rollup', 'Pss') / 1e3:.1f} MB",
-        )
-        before = total(pids, "task/*/status", "voluntary_ctxt_switches")
-        time.sleep(30)
-        self.row("At rest: wake-ups in 30 s", str(total(pids, "task/*/status", "voluntary_ctxt_switches") - before))
-
-
-def ready(client: C) -> C:
-    client.initialize()
-    client.request("tools/list", {})
-    return client
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", default="")
-    only = parser.parse_args().only
-    if "HEARTHGATE_BIN_DIR" not in os.environ:
-        subprocess.run(["cargo", "build", "--release"], cwd=ROOT, check=True)
-    CACHE.mkdir(parents=True, exist_ok=True)
-    # Not in /tmp, which may be in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        bench = Bench(Path(folder), only)
-        wrap = partial(Stdio, bench.hearthgate("wrap", "", "wrap", "--write", f"{folder}/share", "--", bench.echo))
-        bench.stdio(wrap)
-        bench.served(wrap)
-    if not only:
-        page = ROOT / "docs/performance.md"
-        table = "\n".join(["| Work | Hearthgate | Beside | Times faster |", "|---|---|---|---|", *bench.rows])
-        page.write_text(
-            re.sub(
-                r"(<!-- gateway -->\n).*?(<!-- end -->)",
-                lambda it: f"{it[1]}{table}\n{it[2]}",
-                page.read_text(),
-                flags=re.DOTALL,
-            )
-        )
-
-
-if __name__ == "__main__":
-    main()
+    linux_server, firewall = rig.linux_server(), rig.firewall()
+    plain = rig.hearthgate("plain", "", "run")
+    rig.timed(
+        "`run`, until the tools are listed", listed(plain), 9, **{"linux-mcp-server": lambda: ready(linux_server())}
+    )
+    rig.timed("`run`, the same with 1,000 rules and 1,000 tools", listed(crowded_command(rig)))
+    beside = {firewall.name: lambda: ready(firewall.connect())}
+    rig.timed("`wrap`, until the tools are listed", listed(wrap_command(rig)), 9, **beside)
+    rig.timed("`call memory`, start to exit", call(rig.hearthgate("plain", "", "call", "memory", "-"), {}))
+    private = rig.hearthgate("call", rig.upstream(), "call", "echo", "-")
+    for size, text in SIZES.items():
+        rig.timed(f"`call` of an upstream's tool, start to exit, {size}", call(private, text))
+    with rig.daemon() as daemon:
+        for size, text in SIZES.items():
+            rig.timed(f"`call --socket`, start to exit, {size}", call([*private, "--socket", daemon.socket], text))

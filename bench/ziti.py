@@ -1,12 +1,8 @@
-#!/usr/bin/env python3
-"""Times what Hearthgate adds to a controller call, and the audit of a large network.
+"""What Hearthgate adds to a controller call, and the audit of a large network.
 
-    HEARTHGATE_BIN_DIR=target/release bench/ziti.py
-
-The controller is the tests' fake, or a real one on loopback if $ZITI_BIN names `ziti`. Exits 1 on a missed target.
+The controller is the tests' fake, and also a real one on loopback if $ZITI_BIN names `ziti`.
 """
 
-import argparse
 import http.client
 import importlib
 import json
@@ -16,19 +12,23 @@ import ssl
 import statistics
 import sys
 import tempfile
-import time
+import timeit
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/system"))
+from rig import BIN, ROOT, Rig, shown
+
+# The tests' harness would take the debug build.
+os.environ["HEARTHGATE_BIN_DIR"] = str(BIN)
+sys.path.insert(0, str(ROOT / "tests/system"))
 fake = importlib.import_module("fake_ziti")
 driver = importlib.import_module("fake_ziti_owner")
 
-TARGET_ADDED_MS = 1
-TARGET_AUDIT_MS = 2000
+IDENTITIES = 5000
+SERVICES = 500
 
 
 class Direct:
@@ -75,53 +75,31 @@ def populate(direct: Direct, identities: int, services: int) -> str:
     return ids[0]
 
 
-def medians_ms(runs: int, *calls: Callable[[], object]) -> list[float]:
+def medians(runs: int, *calls: Callable[[], object]) -> list[float]:
     """Takes turns, so that a busy spell of the machine falls on all alike."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(runs):
-        for call, taken in zip(calls, times, strict=True):
-            started = time.perf_counter()
-            call()
-            taken.append((time.perf_counter() - started) * 1000)
-    return [round(statistics.median(taken), 3) for taken in times]
+    rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(runs)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
-def measure(controller: Any, owner: Any, args: argparse.Namespace) -> dict[str, Any]:
+def measure(rig: Rig, controller: Any, owner: Any) -> None:
     driver.eventually(lambda: owner.init(controller))
     direct = Direct(controller)
-    identity = populate(direct, args.identities, args.services)
+    identity = populate(direct, IDENTITIES, SERVICES)
     agent = owner.agent()
+    name = "The tests' fake" if isinstance(controller, fake.Controller) else f"A real {agent.getVersion()['version']}"
     # A controller takes longer over an OIDC token than over a legacy one, so both sides send the same.
     session = json.loads((owner.state / "ziti/default/secrets.json").read_text())["session"]
     direct.headers = {"authorization": f"Bearer {session['oidc']['access']}"}
     get = partial(agent.ziti_get, kind="identities", id=identity)
-    straight, through = medians_ms(args.calls, partial(direct.send, "GET", f"identities/{identity}"), get)
-    audit, access = medians_ms(5, agent.ziti_audit, partial(agent.ziti_access, service="s0"))
-    return {
-        "controller": agent.getVersion()["version"] if os.environ.get("ZITI_BIN") else "fake",
-        "direct_ms": straight,
-        "through_ms": through,
-        "added_ms": round(through - straight, 3),
-        "audit_ms": audit,
-        "audit_read": agent.ziti_audit()["read"],
-        "access_ms": access,
-    }
+    straight, through = medians(2000, partial(direct.send, "GET", f"identities/{identity}"), get)
+    rig.row(f"{name}: added to a call of {shown(straight)}", shown(through - straight))
+    [audit] = medians(5, agent.ziti_audit)
+    rig.row(f"{name}: the audit of {IDENTITIES:,} identities and {SERVICES} services", shown(audit))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=2000)
-    parser.add_argument("--identities", type=int, default=5000)
-    parser.add_argument("--services", type=int, default=500)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as ziti_home:
-        real = os.environ.get("ZITI_BIN")
-        controller = driver.Quickstart(real, Path(ziti_home)) if real else fake.Controller()
-        with closing(controller), closing(driver.Owner(Path(home))) as owner:
-            figures = measure(controller, owner, args)
-    print(json.dumps(figures, indent=2))
-    return int(figures["added_ms"] >= TARGET_ADDED_MS or figures["audit_ms"] >= TARGET_AUDIT_MS)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def calls(rig: Rig) -> None:
+    for real in dict.fromkeys([None, os.environ.get("ZITI_BIN")]):
+        with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as ziti_home:
+            controller = driver.Quickstart(real, Path(ziti_home)) if real else fake.Controller()
+            with closing(controller), closing(driver.Owner(Path(home))) as owner:
+                measure(rig, controller, owner)

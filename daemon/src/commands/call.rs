@@ -1,5 +1,7 @@
 //! `call`: one MCP call, printed for a person.
 
+use std::fmt::Display;
+use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -26,7 +28,7 @@ use crate::supervisor;
 pub struct Args {
     /// The tool's name. Without one, the tools are listed
     tool: Option<String>,
-    /// Its arguments, as a JSON object
+    /// Its arguments, as a JSON object, or - to read them from stdin
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
     /// Ask the daemon on this socket, in place of a private instance
@@ -40,7 +42,8 @@ pub struct Args {
 }
 
 /// Arguments as the owner types them.
-pub fn parse_arguments(text: &str) -> Result<Object, ConfigError> {
+pub fn parse_arguments(typed: &str) -> Result<Object, ConfigError> {
+    let text = if typed == "-" { read_stdin()? } else { typed.into() };
     match mcp::json::parse(text.trim_start_matches('\u{feff}').as_bytes()) {
         Ok(Value::Object(arguments)) => Ok(arguments),
         Ok(_) => Err(ConfigError(r#"the arguments must be a JSON object, such as '{"path": "/"}'"#.into())),
@@ -48,6 +51,16 @@ pub fn parse_arguments(text: &str) -> Result<Object, ConfigError> {
             Err(ConfigError(format!(r#"the arguments are not JSON ({error}); write them as '{{"path": "/"}}'"#)))
         }
     }
+}
+
+fn read_stdin() -> Result<String, ConfigError> {
+    let refused = |problem: &dyn Display| ConfigError(format!("cannot read the arguments from stdin: {problem}"));
+    let mut limited = io::stdin().take(mcp::MAX_MESSAGE_BYTES as u64 + 1);
+    let text = io::read_to_string(&mut limited);
+    if limited.limit() == 0 {
+        return Err(refused(&format_args!("they are larger than the limit of {} MiB", mcp::MAX_MESSAGE_BYTES >> 20)));
+    }
+    text.map_err(|error| refused(&error))
 }
 
 pub fn run(args: Args, common: &Common) -> Outcome {
