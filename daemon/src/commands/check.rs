@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::output::{self, BAD, DOUBTFUL, GOOD, PLAIN};
 use super::{Common, Outcome};
+use crate::config::regime::Regime;
 use crate::config::upstream::{UpstreamConfig, UpstreamSpec};
 use crate::config::{ConfigError, Sources, Wrap, places};
 use crate::gateway::identity::{Identity, Subject, Who};
-use crate::gateway::regime::Regime;
 use crate::gateway::{decide_with, refusal, ziti_subject};
 use crate::mcp::{self, MAX_MESSAGE_BYTES, Object};
 
@@ -65,7 +65,7 @@ impl Resolve for Local {
         let unseen = |error: io::Error| {
             if error.kind() == io::ErrorKind::PermissionDenied { Ok(path.into()) } else { Err(error) }
         };
-        crate::jail::resolve(path).or_else(unseen).map_err(|error| error.to_string())
+        crate::resolve::real_path(path).or_else(unseen).map_err(|error| error.to_string())
     }
 }
 

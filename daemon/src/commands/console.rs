@@ -6,8 +6,8 @@ use serde_json::json;
 use super::approvals::{ask_all, service_hint};
 use super::output::{self, BOLD, FAINT, PLAIN};
 use super::{Common, Outcome};
+use crate::control::Invitation;
 use crate::control::{Reply, Request};
-use crate::gateway::http::Invitation;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,7 +11,7 @@ mod instance;
 mod ledger;
 mod manual;
 pub mod output;
-pub mod pins;
+mod pins;
 mod status;
 mod token;
 mod ziti;

@@ -2,13 +2,14 @@
 
 use anyhow::bail;
 use hearthgate_ledger::{Ledger, Pin, PinChoice, PinVersion};
-use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
+use serde_json::json;
+use similar::ChangeTag;
 
 use super::output::{self, BAD, BOLD, FAINT, GOOD, PLAIN};
 use super::{Common, Outcome};
 use crate::config::Sources;
 use crate::control::Request;
+use crate::control::pins::difference;
 
 const ID_DIGITS: usize = 8;
 
@@ -105,19 +106,4 @@ fn show(waiting: &[(&Pin, &PinVersion)], json: bool) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The lines in which a pin's pending version differs from the accepted one, with a few around them.
-pub fn difference(pin: &Pin) -> Vec<(ChangeTag, String)> {
-    let text = |version: &Option<PinVersion>| match version.as_ref().map(|it| serde_json::from_str(it.definition.get()))
-    {
-        Some(Ok(Value::String(text))) => format!("{text}\n"),
-        Some(Ok(value)) => format!("{value:#}\n"),
-        _ => String::new(),
-    };
-    let (old, new) = (text(&pin.accepted), text(&pin.pending));
-    let diff = TextDiff::from_lines(&old, &new);
-    let groups = diff.grouped_ops(2);
-    let changes = groups.iter().flatten().flat_map(|step| diff.iter_changes(step));
-    changes.map(|change| (change.tag(), change.value().trim_end_matches('\n').to_owned())).collect()
 }

@@ -1,6 +1,7 @@
 //! Reading the config: the file, then `HEARTHGATE_*` variables over it. Errors name the place and the key.
 
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use figment::error::Kind;
@@ -29,6 +30,21 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
         )));
     }
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The service runs what its config says, as root's stand-in: whoever can change the config is root.
+pub fn check_only_root_writes(config: &Path) -> Result<(), String> {
+    const OTHERS_WRITE: u32 = 0o022;
+    const STICKY: u32 = 0o1000;
+    let real = config.canonicalize().map_err(|error| error.to_string())?;
+    for path in real.ancestors().chain(config.ancestors()) {
+        let file = path.metadata().map_err(|error| error.to_string())?;
+        if file.uid() != 0 || file.mode() & OTHERS_WRITE != 0 && !(file.is_dir() && file.mode() & STICKY != 0) {
+            let path = path.display();
+            return Err(format!("others than root can write to {path}; run `chown root {path} && chmod go-w {path}`"));
+        }
+    }
+    Ok(())
 }
 
 pub fn read(path: Option<&Path>) -> Result<Config, ConfigError> {

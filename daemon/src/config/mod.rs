@@ -1,10 +1,15 @@
 //! The config file as the owner writes it. [`Settings`] is what an instance makes of it.
 
+mod credentials;
 mod file;
+mod globs;
 pub mod http;
 pub mod places;
+pub mod regime;
 mod settings;
 pub mod upstream;
+mod users;
+mod wrap;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,7 +21,8 @@ use hearthgate_policy::{Names, PolicyConfig, RuleConfig};
 use hearthgate_ziti::ZitiConfig;
 use serde::{Deserialize, Serialize};
 
-pub use settings::{Mode, Settings, Sources, Wrap};
+pub use settings::{Mode, Settings, Sources};
+pub use wrap::Wrap;
 
 /// Bad usage or a bad config: the command exits with 2.
 #[derive(Debug, thiserror::Error)]

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ConfigError;
 
+/// Where this user exists, the service is installed.
+pub const CORE_USER: &str = "hearthgate-core";
 const SYSTEM_CONFIG: &str = "/etc/hearthgate/config.toml";
 const SYSTEM_STATE: &str = "/var/lib/hearthgate";
 const SYSTEM_HOMES: &str = "/var/cache/hearthgate";
@@ -52,7 +54,7 @@ impl PlaceFlags {
             }
         };
         let state_dir = choose(&self.state_dir, SYSTEM_STATE, "XDG_STATE_HOME", ".local/state", "hearthgate")?;
-        let state_dir = crate::jail::resolve(&state_dir).unwrap_or(state_dir);
+        let state_dir = crate::resolve::real_path(&state_dir).unwrap_or(state_dir);
         let system =
             service || Uid::effective().is_root() && state_dir == Path::new(SYSTEM_STATE) && has_service_users();
         Ok(Places {
@@ -74,7 +76,7 @@ impl Places {
 }
 
 fn has_service_users() -> bool {
-    crate::roles::CORE.user.is_some_and(|name| matches!(User::from_name(name), Ok(Some(_))))
+    matches!(User::from_name(CORE_USER), Ok(Some(_)))
 }
 
 /// The file of the systemd credential with this name, if there is one.

@@ -1,55 +1,18 @@
 //! Everything that an instance runs on: the config, checked, with its flags and what the machine says.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use hearthgate_policy::{FirewallPolicy, Policy};
 use hearthgate_ziti::Inventory;
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
+use super::globs::Globs;
 use super::places::{self, PlaceFlags, Places};
 use super::upstream::{UpstreamSpec, credential_path};
-use super::{Config, ConfigError, Seconds, file};
-
-/// What `wrap` guards, and how.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct Wrap {
-    /// Agentic Firewall's policy.json
-    #[arg(long, value_name = "FILE")]
-    pub policy: Option<PathBuf>,
-    /// Jail the server, and let it read this folder
-    #[arg(long, value_name = "DIR")]
-    pub read: Vec<PathBuf>,
-    /// Jail the server, and let it read and write this folder
-    #[arg(long, value_name = "DIR")]
-    pub write: Vec<PathBuf>,
-    /// Let the jailed server connect to this Unix socket
-    #[arg(long, value_name = "PATH")]
-    pub socket: Vec<PathBuf>,
-    /// Jail the server, even though it is given no folder
-    #[arg(long)]
-    pub jail: bool,
-    /// Jail the server, with no network
-    #[arg(long)]
-    pub no_network: bool,
-    /// On a kernel without Landlock, go on with argument checks alone
-    #[arg(long)]
-    pub without_landlock: bool,
-    /// Let the server ask the client's model for completions
-    #[arg(long)]
-    pub sampling: bool,
-    /// How long a call may go without a reply or a progress report [default: 120s]
-    #[arg(long, value_name = "SPAN", value_parser = |text: &str| Seconds::try_from(serde_json::Value::from(text)))]
-    pub timeout: Option<Seconds>,
-    /// Also append the ledger's rows to this JSON Lines file
-    #[arg(long, value_name = "FILE")]
-    pub ledger: Option<PathBuf>,
-    /// The server's command line
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-    pub command: Vec<String>,
-}
+use super::wrap::Wrap;
+use super::{Config, ConfigError, file, users};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
@@ -115,7 +78,7 @@ impl Sources {
         let in_file =
             |problem: &dyn std::fmt::Display| ConfigError(format!("{}: {problem}", places.config_file.display()));
         if present && places.system {
-            check_only_root_writes(&places.config_file).map_err(|problem| in_file(&problem))?;
+            file::check_only_root_writes(&places.config_file).map_err(|problem| in_file(&problem))?;
         }
         let mut config = file::read(present.then_some(&places.config_file))?;
         config.policy.dry_run |= self.dry_run;
@@ -162,7 +125,7 @@ impl Sources {
             ziti: self.ziti(&config, &places)?,
             owner: Uid::effective().as_raw(),
             pid: std::process::id(),
-            users: users(&config, self.mode).map_err(|problem| in_file(&problem))?,
+            users: users::agents(&config, self.mode.is_daemon()).map_err(|problem| in_file(&problem))?,
             places: places.clone(),
             config,
             upstreams,
@@ -171,7 +134,7 @@ impl Sources {
             warnings,
         };
         settings.policy().map_err(|error| in_file(&error))?;
-        crate::gateway::check_settings(&settings).map_err(|error| in_file(&error))?;
+        Globs::new(&settings.config).map_err(|error| in_file(&error))?;
         Ok(settings)
     }
 
@@ -207,49 +170,8 @@ fn read_firewall(path: &Path) -> Result<FirewallPolicy, ConfigError> {
 /// Each path as it was written and as it really is.
 fn spellings<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
     let written = paths.filter_map(|path| places::absolute(path).ok());
-    let mut all: Vec<_> = written.flat_map(|path| [crate::jail::resolve(&path).ok(), Some(path)]).flatten().collect();
+    let mut all: Vec<_> =
+        written.flat_map(|path| [crate::resolve::real_path(&path).ok(), Some(path)]).flatten().collect();
     all.dedup();
     all
-}
-
-/// The service runs what its config says, as root's stand-in: whoever can change the config is root.
-fn check_only_root_writes(config: &Path) -> Result<(), String> {
-    const OTHERS_WRITE: u32 = 0o022;
-    const STICKY: u32 = 0o1000;
-    let real = config.canonicalize().map_err(|error| error.to_string())?;
-    for path in real.ancestors().chain(config.ancestors()) {
-        let file = path.metadata().map_err(|error| error.to_string())?;
-        if file.uid() != 0 || file.mode() & OTHERS_WRITE != 0 && !(file.is_dir() && file.mode() & STICKY != 0) {
-            let path = path.display();
-            return Err(format!("others than root can write to {path}; run `chown root {path} && chmod go-w {path}`"));
-        }
-    }
-    Ok(())
-}
-
-/// Login names, and over them the agents that claim a user. Core can look nothing up for itself.
-fn users(config: &Config, mode: Mode) -> Result<BTreeMap<u32, String>, String> {
-    let passwd =
-        if mode.is_daemon() { std::fs::read_to_string("/etc/passwd").unwrap_or_default() } else { String::new() };
-    let entry = |line: &str| {
-        let mut fields = line.split(':');
-        let name = fields.next()?.to_owned();
-        Some((fields.nth(1)?.parse().ok()?, name))
-    };
-    let owner = User::from_uid(Uid::effective()).ok().flatten().map(|user| (user.uid.as_raw(), user.name));
-    let mut logins: BTreeMap<u32, String> = passwd.lines().filter_map(entry).chain(owner).collect();
-    // An entry that names its users is not for another user who happens to have its name.
-    logins.retain(|_, name| config.agents.get(name).is_none_or(|agent| agent.user.is_none()));
-    let mut claimed = BTreeMap::new();
-    for (name, agent) in &config.agents {
-        for user in agent.user.iter().flat_map(|users| &users.0) {
-            let uid = user.parse().ok().or_else(|| Some(User::from_name(user.trim()).ok()??.uid.as_raw()));
-            let uid = uid.ok_or_else(|| format!("agents.{name}.user: this machine has no user {user:?}"))?;
-            if let Some(other) = claimed.insert(uid, name.clone()).filter(|other| other != name) {
-                return Err(format!("agents.{name}.user: {user:?} is already agents.{other}; a user is one agent"));
-            }
-        }
-    }
-    logins.extend(claimed);
-    Ok(logins)
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use hearthgate_remote::{BadSetting, Destination};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::file::{as_text, read_text};
 use super::places::{self, Places};
-use super::{ConfigError, Seconds, Wrap};
+use super::wrap::Wrap;
+use super::{ConfigError, Seconds};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -70,6 +72,20 @@ impl Default for UpstreamConfig {
     }
 }
 
+impl UpstreamConfig {
+    /// Checks the `url` of an upstream that has one, with the settings that go with it.
+    pub fn destination(&self) -> Result<Destination, BadSetting> {
+        Destination::new(hearthgate_remote::Settings {
+            url: self.url.as_deref().unwrap_or_default(),
+            fingerprint: self.fingerprint.as_deref(),
+            has_token: self.token_file.is_some(),
+            has_ca: self.ca_file.is_some(),
+            plain_http: self.plain_http,
+            by_flags: false,
+        })
+    }
+}
+
 fn variables<'de, D: Deserializer<'de>>(source: D) -> Result<BTreeMap<String, String>, D::Error> {
     let values = BTreeMap::<String, serde_json::Value>::deserialize(source)?;
     values.into_iter().map(|(name, value)| Ok((name, as_text(value)?))).collect()
@@ -99,7 +115,7 @@ impl UpstreamSpec {
         }
         check_kind(config).map_err(|(key, problem)| at(key, &problem))?;
         if config.url.is_some() {
-            crate::roles::egress::destination(config).map_err(|bad| format!("upstreams.{name}.{bad}"))?;
+            config.destination().map_err(|bad| format!("upstreams.{name}.{bad}"))?;
         }
 
         let mut config = config.clone();

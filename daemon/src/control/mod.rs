@@ -1,6 +1,7 @@
 //! The owner's way to a running instance: what can be asked on its control socket, and how commands find it.
 
 pub mod pauses;
+pub mod pins;
 
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
@@ -16,7 +17,7 @@ use serde_json::Value;
 use crate::channel::{self, Nothing};
 use crate::config::Mode;
 use crate::config::places::Places;
-use crate::roles::protocol::RoleStatus;
+use crate::ipc::supervision::RoleStatus;
 use pauses::Pauses;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -48,7 +49,7 @@ pub enum Reply {
     Status(Box<Status>),
     Holds(Vec<Held>),
     /// `None` from an instance that serves no console.
-    Console(Option<crate::gateway::http::Invitation>),
+    Console(Option<Invitation>),
 }
 
 impl channel::Request for Request {
@@ -85,6 +86,15 @@ pub struct UpstreamStatus {
     pub tools: usize,
     /// Why it is down, and what of it is not offered.
     pub faults: Vec<String>,
+}
+
+/// What `hearthgate console` prints.
+#[derive(Serialize, Deserialize)]
+pub struct Invitation {
+    pub url: String,
+    pub code: String,
+    pub fingerprint: Option<String>,
+    pub seconds: u64,
 }
 
 /// A call that waits for the owner.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use hearthgate_policy::Decision;
 
 use super::decide::refusal;
-use super::regime::Regime;
 use crate::config::LimitsConfig;
+use crate::config::regime::Regime;
 use crate::control::pauses::Pauses;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -70,7 +70,7 @@ impl Brakes {
     /// Counts a call against every limit that it falls under, unless one of them is used up.
     pub fn over_rate(&mut self, regime: &Regime, agent: &str, tool: &str, now: Instant) -> Option<Decision> {
         let limits = regime
-            .lists
+            .globs
             .rates
             .iter()
             .enumerate()

@@ -15,8 +15,8 @@ use super::holds::{self, Release};
 use super::identify::{Call, Target, identify};
 use super::identity::Identity;
 use super::recorder::{Draft, Row};
-use super::regime::Regime;
 use super::{Gateway, host};
+use crate::config::regime::Regime;
 use crate::mcp::{self, Answer, ErrorData, Object};
 use crate::upstream::Failure;
 
@@ -151,7 +151,7 @@ impl Path<'_> {
             Target::Upstream(entry, responses) => (entry, responses.clone()),
         };
         let request = crate::upstream::Request { method, own_name: &entry.own_name, arguments, responses };
-        let (mut answer, timed_out) = match entry.upstream.call(request, self.exchange).await {
+        let (mut answer, timed_out) = match entry.upstream.call(request, &**self.exchange).await {
             Ok(answer) => (answer, false),
             Err(Failure { reason, timed_out }) if method == "tools/call" => (Ok(mcp::tool_error(reason)), timed_out),
             Err(Failure { reason, timed_out }) => (Err(ErrorData::internal_error(reason, None)), timed_out),

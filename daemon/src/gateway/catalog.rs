@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::identity::{Identity, Subject};
-use super::regime::Regime;
+use crate::config::regime::Regime;
 use crate::config::upstream::is_name_char;
 use crate::mcp::Object;
 use crate::upstream::{Item, Listing, Upstream};

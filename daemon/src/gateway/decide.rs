@@ -12,7 +12,7 @@ use serde_json::json;
 use super::Gateway;
 use super::identify::{Call, Target};
 use super::identity::{Identity, Subject};
-use super::regime::Regime;
+use crate::config::regime::Regime;
 use crate::config::upstream::UpstreamSpec;
 use crate::mcp::{self, Answer, ErrorCode, ErrorData, Object};
 

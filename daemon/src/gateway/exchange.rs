@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -9,6 +10,7 @@ use tokio::sync::oneshot;
 use super::session::Session;
 use crate::mcp::era::Client;
 use crate::mcp::{Answer, ErrorData, Object};
+use crate::upstream::{Origin, Requester};
 
 /// The request that a call is being answered under. A modern client's retry brings a new one.
 #[derive(Clone)]
@@ -56,23 +58,7 @@ impl Exchange {
         self.questions.lock().take()
     }
 
-    pub fn progress(&self, mut params: Object) {
-        let front = self.front.lock();
-        if let Some(token) = &front.progress_token {
-            params.insert("progressToken".into(), token.clone());
-            front.session.offer("notifications/progress", &params);
-        }
-    }
-
-    pub fn log(&self, params: &Object) {
-        let front = self.front.lock();
-        if front.client.wants_log(params) {
-            front.session.offer("notifications/message", params);
-        }
-    }
-
-    /// Puts `requests`, each a `{method, params}` under a key, to the client, and gives its responses by the same keys.
-    pub async fn ask(&self, requests: Object) -> Answer {
+    async fn put_to_client(&self, requests: Object) -> Answer {
         let Front { session, client, .. } = self.front();
         let method = |request: &Value| request["method"].as_str().unwrap_or_default().to_owned();
         requests.values().try_for_each(|request| client.can_answer(&method(request)))?;
@@ -89,5 +75,31 @@ impl Exchange {
             responses.insert(key, response.into());
         }
         Ok(responses)
+    }
+}
+
+impl Requester for Exchange {
+    fn origin(&self) -> Origin {
+        let Front { session, client, progress_token, meta } = self.front();
+        Origin { session: session.number, client, wants_progress: progress_token.is_some(), meta }
+    }
+
+    fn progress(&self, mut params: Object) {
+        let front = self.front.lock();
+        if let Some(token) = &front.progress_token {
+            params.insert("progressToken".into(), token.clone());
+            front.session.offer("notifications/progress", &params);
+        }
+    }
+
+    fn log(&self, params: &Object) {
+        let front = self.front.lock();
+        if front.client.wants_log(params) {
+            front.session.offer("notifications/message", params);
+        }
+    }
+
+    fn ask(&self, requests: Object) -> BoxFuture<'_, Answer> {
+        Box::pin(self.put_to_client(requests))
     }
 }

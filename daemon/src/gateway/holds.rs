@@ -13,12 +13,13 @@ use super::Gateway;
 use super::exchange::Exchange;
 use super::identify::Call;
 use super::recorder::Recorder;
-use super::regime::Regime;
 use crate::config::Mode;
+use crate::config::regime::Regime;
 use crate::control::Held;
+use crate::ipc::Link;
+use crate::ipc::egress;
 use crate::mcp::object;
-use crate::roles::link::Link;
-use crate::roles::{EGRESS, egress};
+use crate::upstream::Requester;
 
 const MAX_PER_AGENT: usize = 32;
 /// What a person can be expected to read in a client's dialog. A larger call is approved elsewhere.
@@ -64,7 +65,7 @@ pub enum Release {
 
 impl Default for Holds {
     fn default() -> Self {
-        Self { holds: watch::Sender::default(), webhook: Link::new(&EGRESS, egress::WEBHOOK) }
+        Self { holds: watch::Sender::default(), webhook: Link::to(egress::WEBHOOK) }
     }
 }
 

@@ -14,12 +14,11 @@ use serde_json::{Value, json};
 use super::call::Ran;
 use super::decide::refusal;
 use super::identity::{Identity, Subject};
-use super::regime::Regime;
 use super::{Gateway, owner};
 use crate::config::Mode;
+use crate::config::regime::Regime;
+use crate::ipc::Link;
 use crate::mcp::{self, Object};
-use crate::roles::link::Link;
-use crate::roles::{COLLECTOR, CONTAINERS, PROBE};
 
 pub struct HostTools {
     collector: Link<CollectorQuery>,
@@ -31,9 +30,9 @@ pub struct HostTools {
 impl Default for HostTools {
     fn default() -> Self {
         Self {
-            collector: Link::new(&COLLECTOR, ""),
-            probe: Link::new(&PROBE, ""),
-            containers: Link::new(&CONTAINERS, ""),
+            collector: Link::default(),
+            probe: Link::default(),
+            containers: Link::default(),
             audit_log: Mutex::default(),
         }
     }

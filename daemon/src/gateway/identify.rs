@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::catalog::Entry;
 use super::decide::refusal;
 use super::identity::{Identity, Subject};
-use super::regime::Regime;
 use super::{Gateway, host, ziti};
+use crate::config::regime::Regime;
 use crate::mcp::{self, Answer, ErrorCode, ErrorData, Object};
 use crate::upstream::Listing;
 

@@ -6,8 +6,8 @@ use hearthgate_policy::{Decision, ToolSet, Verdict};
 use hearthgate_shim::Narrowing;
 
 use super::decide::refusal;
-use super::regime::Regime;
 use crate::config::AgentConfig;
+use crate::config::regime::Regime;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Who {
@@ -73,7 +73,7 @@ impl Identity {
     pub fn refusal(&self, regime: &Regime, subject: Subject) -> Option<Decision> {
         let (agent, tool) = (self.agent(regime), subject.name);
         let is_owner = matches!(self.who, Who::Owner(_)) || self.who == Who::User(regime.settings.owner);
-        if !regime.lists.agents.get(&*agent).map_or(is_owner || subject.is_host_tool, |tools| tools.contains(tool)) {
+        if !regime.globs.agents.get(&*agent).map_or(is_owner || subject.is_host_tool, |tools| tools.contains(tool)) {
             let fix = format!("add \"{tool}\" to `tools` under [agents.{agent}] in the config");
             return Some(refusal(
                 "agent.tools",

@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use super::catalog::Entry;
 use super::exchange::Front;
-use super::notices::{self, Lists};
-use super::regime::Regime;
+use super::notices;
 use super::session::{Lasting, Session};
 use super::{Gateway, host, parking};
 use crate::config::Mode;
+use crate::config::regime::Regime;
 use crate::mcp::era::{self, Client, LoggingLevel};
 use crate::mcp::{self, Answer, ErrorCode, ErrorData, Object, object};
-use crate::upstream::Listing;
+use crate::upstream::{Listing, Lists};
 
 pub const LISTEN: &str = "subscriptions/listen";
 /// How long a handshake, and then a first list, wait for upstreams that are starting. Some clients give up at 10 s.

@@ -4,22 +4,21 @@ pub mod accept;
 mod brakes;
 mod call;
 mod catalog;
-mod credentials;
 mod decide;
-pub mod exchange;
+mod exchange;
 mod holds;
 mod host;
 pub mod http;
 mod identify;
 pub mod identity;
 mod methods;
-pub mod notices;
+mod notices;
 mod outbox;
 pub mod owner;
 mod parking;
 mod recorder;
-pub mod regime;
 pub mod session;
+mod surroundings;
 mod ziti;
 
 use std::collections::BTreeMap;
@@ -31,13 +30,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 
+use crate::config::regime::Regime;
 use crate::config::{Mode, Settings};
 use crate::control::pauses::Pauses;
-use crate::upstream::Upstream;
+use crate::upstream::{Lists, Tell, Upstream};
 use catalog::Catalog;
 pub use decide::{REFUSAL_KEY, decide_with, refusal};
-use regime::Regime;
-pub use regime::check_settings;
 pub use ziti::subject as ziti_subject;
 
 /// One for the life of the process.
@@ -85,7 +83,7 @@ impl Gateway {
             self.brakes.lock().forget_rates();
         }
         self.follow_regime(audit_log);
-        notices::lists_changed(self, notices::Lists::ALL, notices::Tell::ThoseWhoListed);
+        notices::lists_changed(self, Lists::ALL, Tell::ThoseWhoListed);
         Ok(())
     }
 
@@ -136,11 +134,11 @@ impl Gateway {
     }
 
     /// Whether this client may use anything of that upstream's.
-    pub fn shows(&self, upstream: &Arc<Upstream>, session: &session::Session) -> bool {
+    fn shows(&self, upstream: &Arc<Upstream>, session: &session::Session) -> bool {
         self.catalog().shows_any_of(upstream, &self.regime(), &session.identity)
     }
 
-    pub fn rebuild_catalog(&self) {
+    fn rebuild_catalog(&self) {
         let regime = self.regime();
         let is_ours = |name: &str| host::serves(&regime, name) || self.ziti.serves(name);
         let catalog = Arc::new(Catalog::new(&self.upstreams(), is_ours));

@@ -12,42 +12,10 @@ use super::session::{Seat, Session};
 use super::{Gateway, parking};
 use crate::mcp::era::SUBSCRIPTION_KEY;
 use crate::mcp::{self, Answer, ErrorData, Object, object};
-use crate::upstream::{Listing, Upstream};
+use crate::upstream::{Lists, Tell, Upstream};
 
 pub const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_LISTENS: usize = 16;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lists {
-    pub tools: bool,
-    pub prompts: bool,
-    pub resources: bool,
-}
-
-impl Lists {
-    pub const ALL: Self = Self { tools: true, prompts: true, resources: true };
-
-    pub fn of(listing: Listing) -> Self {
-        let resources = matches!(listing, Listing::Resources | Listing::Templates);
-        Self { tools: listing == Listing::Tools, prompts: listing == Listing::Prompts, resources }
-    }
-
-    pub fn with(self, more: Self) -> Self {
-        Self {
-            tools: self.tools | more.tools,
-            prompts: self.prompts | more.prompts,
-            resources: self.resources | more.resources,
-        }
-    }
-
-    pub fn notifications(self) -> [(&'static str, bool); 3] {
-        [
-            ("notifications/tools/list_changed", self.tools),
-            ("notifications/prompts/list_changed", self.prompts),
-            ("notifications/resources/list_changed", self.resources),
-        ]
-    }
-}
 
 /// What one stream wants to hear of: a legacy session, or a modern client's listen.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -65,13 +33,6 @@ impl Interest {
         params.extend(self.listen.as_ref().map(|id| ("_meta".into(), json!({SUBSCRIPTION_KEY: id}))));
         session.offer(method, &params);
     }
-}
-
-/// Which legacy clients hear of a changed list.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tell {
-    Everybody,
-    ThoseWhoListed,
 }
 
 pub fn lists_changed(gateway: &Gateway, changed: Lists, tell: Tell) {
@@ -107,6 +68,18 @@ pub fn resource_updated(gateway: &Gateway, from: &Arc<Upstream>, mut params: Obj
                 interest.tell(&session, "notifications/resources/updated", params.clone());
             }
         });
+    }
+}
+
+/// To those who chose a log level, or to the one client of a private instance.
+pub fn logged(gateway: &Gateway, from: &Arc<Upstream>, mut params: Object) {
+    let regime = gateway.regime();
+    regime.redact(&mut params);
+    for session in gateway.sessions.all() {
+        let client = session.legacy_client().filter(|it| it.chose_log_level || !regime.settings.mode.is_daemon());
+        if client.is_some_and(|client| client.wants_log(&params)) && gateway.shows(from, &session) {
+            session.offer("notifications/message", &params);
+        }
     }
 }
 

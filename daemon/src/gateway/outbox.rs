@@ -9,8 +9,7 @@ use hearthgate_ledger::{Durability, Entry, Event, Request, Response};
 use parking_lot::Mutex;
 
 use crate::channel::Caller;
-use crate::roles::LEDGER;
-use crate::roles::link::Link;
+use crate::ipc::Link;
 
 /// Past this many unconfirmed rows, the oldest is no longer kept.
 const MAX_KEPT: usize = 4096;
@@ -48,7 +47,7 @@ impl Sent {
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self { link: Link::new(&LEDGER, ""), sent: Mutex::default() }
+        Self { link: Link::default(), sent: Mutex::default() }
     }
 }
 

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::Gateway;
 use crate::control::{Reply, Request, Status};
-use crate::roles::protocol::{Ask, Granted};
-use crate::roles::supervisor;
+use crate::ipc::supervision::supervisor;
+use crate::ipc::supervision::{Ask, Granted};
 use crate::upstream::Listing;
 
 /// A supervisor that is stopped must not hang `status` and the host tools.

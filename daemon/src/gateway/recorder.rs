@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use super::identity::Identity;
 use super::outbox::Outbox;
-use super::regime::Regime;
 use crate::channel::Caller;
+use crate::config::regime::Regime;
 
 const MAX_TOOL_BYTES: usize = 200;
 

@@ -13,9 +13,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::identity::Identity;
 use super::notices::{self, Interest};
-use super::regime::Regime;
 use super::{Gateway, methods};
 use crate::config::Mode;
+use crate::config::regime::Regime;
 use crate::mcp::era::Client;
 use crate::mcp::lines::{LineReader, LineWriter};
 use crate::mcp::message::{self, MAX_BATCH, Message, Unreadable};

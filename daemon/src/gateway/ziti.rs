@@ -11,11 +11,10 @@ use super::call::Ran;
 use super::decide::refusal;
 use super::identify::{Call, Rejection, Target};
 use super::identity::{Identity, Subject};
-use super::regime::Regime;
 use crate::config::Settings;
+use crate::config::regime::Regime;
+use crate::ipc::Link;
 use crate::mcp::{self, Object};
-use crate::roles::ZITI;
-use crate::roles::link::Link;
 
 #[derive(Default)]
 pub struct ZitiTools(Mutex<Option<Arc<Networks<Egresses>>>>);
@@ -53,7 +52,7 @@ impl ZitiTools {
     pub fn configure(&self, settings: &Settings) {
         let mut networks = self.0.lock();
         *networks = settings.ziti.clone().map(|inventory| {
-            let links = inventory.egresses.iter().map(|egress| Link::new(&ZITI, &egress.name)).collect();
+            let links = inventory.egresses.iter().map(|egress| Link::to(&egress.name)).collect();
             let new = Networks::new(inventory, Egresses(links));
             networks.iter().for_each(|old| new.inherit(old));
             Arc::new(new)

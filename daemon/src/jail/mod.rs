@@ -1,7 +1,6 @@
 //! An upstream program's jail: its runtime, a private home and temp folder, and the folders that it was given.
 
 mod advice;
-mod resolve;
 mod runtime;
 
 use std::collections::BTreeMap;
@@ -11,7 +10,6 @@ use std::process::Command;
 
 use anyhow::{Context, bail};
 use hearthgate_sandbox::landlock::{ABI_UNIX_SOCKETS, Grants, Ports};
-pub use resolve::resolve;
 
 use crate::config::upstream::UpstreamSpec;
 

@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::io;
 
-use hearthgate_host::{Collector, CollectorFacts, CollectorQuery, Needs, Opener};
+use hearthgate_host::{Collector, Needs, Opener};
 use hearthgate_sandbox::landlock::Grants;
 use hearthgate_sandbox::syscalls::Arg::Is;
 use hearthgate_sandbox::syscalls::Call::{self, Any, When};
 use nix::libc::*;
 use nix::unistd::Group;
 
-use super::protocol::{Ask, Granted};
-use super::{Brief, Briefs, Orders, Prepared, supervisor};
+use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
+use crate::ipc::supervision::{Ask, Granted, supervisor};
 
 /// Landlock lets it execute journalctl, rpm and zpool alone, and they inherit this filter.
 pub const SYSCALLS: &[Call] = &[
@@ -42,10 +42,6 @@ pub const SYSCALLS: &[Call] = &[
     When(SYS_fcntl, &[Is(1, F_GETLK)]),
     When(SYS_fcntl, &[Is(1, F_SETLK)]),
 ];
-
-impl crate::channel::Request for CollectorQuery {
-    type Reply = CollectorFacts;
-}
 
 pub fn briefs(settings: &Settings) -> Briefs {
     let host = &settings.config.host;

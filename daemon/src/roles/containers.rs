@@ -3,15 +3,11 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
-use hearthgate_host::{Containers, ContainersFacts, ContainersQuery};
+use hearthgate_host::Containers;
 use nix::unistd::Group;
 
 use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
-
-impl crate::channel::Request for ContainersQuery {
-    type Reply = ContainersFacts;
-}
 
 pub fn briefs(settings: &Settings) -> Briefs {
     let host = &settings.config.host;

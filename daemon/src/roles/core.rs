@@ -7,12 +7,12 @@ use hearthgate_ledger::EventKind;
 use hearthgate_sandbox::landlock::Grants;
 use serde_json::json;
 
-use super::protocol::Order;
 use super::{Brief, Briefs, Context, Ending, Handout, Orders, Prepared};
 use crate::channel::Incoming;
 use crate::config::Settings;
 use crate::control::pauses::Pauses;
 use crate::gateway::{Gateway, accept, http};
+use crate::ipc::supervision::Order;
 
 pub fn briefs(settings: &Settings) -> Briefs {
     let audit_log = settings.config.host.audit_log.iter().filter(|_| settings.mode != crate::config::Mode::Wrap);

@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hearthgate_remote::{
-    Access, BadSetting, Certificates, Destination, Endpoint, Fault, Options, Outage, PIECE_BYTES, Token,
-};
+use hearthgate_remote::{Access, Certificates, Destination, Endpoint, Fault, Options, Outage, PIECE_BYTES, Token};
 use hearthgate_sandbox::landlock::{Grants, Ports};
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
@@ -21,25 +19,11 @@ use super::{Brief, Briefs, Handout, Orders, Prepared};
 use crate::channel::{self, Incoming, Nothing};
 use crate::config::Settings;
 use crate::config::upstream::UpstreamConfig;
+use crate::ipc::egress::{Request, WEBHOOK};
 use crate::jail::NETWORK_FILES;
 
-/// The instance that posts to the webhook. No upstream can have this name.
-pub const WEBHOOK: &str = "@webhook";
 const READ_BYTES: usize = 64 << 10;
 const NOTICES_AT_ONCE: usize = 4;
-
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// With a socket, on which the egress speaks the upstream's MCP as lines. Answered if the upstream ends that, with
-    /// why.
-    Bridge,
-    /// Posts this to the webhook.
-    Notify { title: String, text: String },
-}
-
-impl channel::Request for Request {
-    type Reply = String;
-}
 
 #[derive(Serialize, Deserialize)]
 enum Task {
@@ -51,18 +35,6 @@ enum Task {
         stamps: Result<Vec<String>, String>,
     },
     Webhook(String),
-}
-
-/// Checks the `url` of an upstream that has one, with the settings that go with it.
-pub fn destination(config: &UpstreamConfig) -> Result<Destination, BadSetting> {
-    Destination::new(hearthgate_remote::Settings {
-        url: config.url.as_deref().unwrap_or_default(),
-        fingerprint: config.fingerprint.as_deref(),
-        has_token: config.token_file.is_some(),
-        has_ca: config.ca_file.is_some(),
-        plain_http: config.plain_http,
-        by_flags: false,
-    })
 }
 
 pub fn briefs(settings: &Settings) -> Briefs {
@@ -112,7 +84,7 @@ impl Task {
                 let mut files = handouts.into_iter().map(File::from);
                 let token = read(config.token_file.as_deref(), &mut files, Token::read)?;
                 let authorities = read(config.ca_file.as_deref(), &mut files, Certificates::read)?;
-                (destination(config).map_err(|bad| bad.to_string())?, Access { token, authorities, use_proxy: false })
+                (config.destination().map_err(|bad| bad.to_string())?, Access { token, authorities, use_proxy: false })
             }
         };
         let port = destination.port();

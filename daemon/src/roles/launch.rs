@@ -10,9 +10,9 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd;
 
-use super::protocol::{Ask, Confinement, Launch};
-use super::{Context, Orders, Prepared, Role, SUPERVISOR, Starts, Syscalls};
+use super::{Context, Orders, Prepared, Role, Starts, Syscalls};
 use crate::channel;
+use crate::ipc::supervision::{Ask, Confinement, Launch, SUPERVISOR, supervisor};
 
 /// The hidden first argument under which the binary runs a role. Its channel to the supervisor is stdin.
 pub const ARGUMENT: &str = "--role";
@@ -46,12 +46,12 @@ fn run(role: &'static Role) -> anyhow::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = Box::leak(Box::new(runtime.enable_all().thread_stack_size(THREAD_STACK_BYTES).build()?));
     runtime.block_on(async {
-        let (supervisor, orders) = channel::open(socket)?;
-        let supervisor = SUPERVISOR.get_or_init(|| supervisor);
+        let (channel, orders) = channel::open(socket)?;
+        let channel = SUPERVISOR.get_or_init(|| channel);
         let report =
             confined.as_ref().map(|(_, confinement)| confinement.clone()).map_err(|error| format!("{error:#}"));
-        let heard = supervisor.call(&Ask::Started(report));
-        crate::logging::start_in_role(log_level, |line| drop(super::supervisor().map(|it| it.tell(&Ask::Log(line)))));
+        let heard = channel.call(&Ask::Started(report));
+        crate::logging::start_in_role(log_level, |line| drop(supervisor().map(|it| it.tell(&Ask::Log(line)))));
         match confined {
             Ok((prepared, confinement)) if confinement.drill.is_empty() => (prepared.run)(Context(orders)).await?,
             _ => drop(heard.await),

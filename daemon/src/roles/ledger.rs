@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hearthgate_ledger::{LedgerConfig, Request, Response, Service};
+use hearthgate_ledger::{LedgerConfig, Service};
 use hearthgate_sandbox::landlock::Grants;
 use hearthgate_sandbox::privileges::Account;
 use hearthgate_sandbox::syscalls::Call;
@@ -17,10 +17,6 @@ use crate::config::Settings;
 
 /// To close its folder to others. Landlock does not govern modes, but this role can open no file but its own.
 pub const SYSCALLS: &[Call] = &[Call::Any(nix::libc::SYS_fchmod)];
-
-impl channel::Request for Request {
-    type Reply = Response;
-}
 
 #[derive(Serialize, Deserialize)]
 struct Setup {

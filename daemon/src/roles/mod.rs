@@ -4,22 +4,19 @@ pub mod accounts;
 mod collector;
 mod containers;
 pub mod core;
-pub mod drill;
-pub mod egress;
+mod egress;
 pub mod http;
 pub mod launch;
 pub mod ledger;
-pub mod link;
 mod probe;
-pub mod protocol;
 mod table;
-pub mod warden;
+mod warden;
 mod ziti;
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -29,8 +26,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use table::*;
 
-use crate::channel::{self, Caller, Inbox, Incoming, Request};
-use protocol::{Ask, Order};
+use crate::channel::{self, Inbox, Incoming, Request};
+use crate::ipc::supervision::Order;
 
 /// What the supervisor tells and hands a role. A reload restarts the roles whose brief has changed.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -149,11 +146,4 @@ impl Context {
             }
         }
     }
-}
-
-static SUPERVISOR: OnceLock<Caller<Ask>> = OnceLock::new();
-
-/// A running role's channel to the supervisor.
-pub fn supervisor() -> Result<&'static Caller<Ask>, channel::Error> {
-    SUPERVISOR.get().ok_or(channel::Error::Closed)
 }

@@ -1,13 +1,9 @@
 //! The probe role: the disk walk and other processes' open files, by name and size only.
 
-use hearthgate_host::{Probe, ProbeFacts, ProbeQuery};
+use hearthgate_host::Probe;
 
 use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
-
-impl crate::channel::Request for ProbeQuery {
-    type Reply = ProbeFacts;
-}
 
 pub fn briefs(settings: &Settings) -> Briefs {
     Brief::new(&settings.config.host)?.alone()

@@ -1,7 +1,8 @@
 //! Every role, and all that it may do.
 //!
 //! To add one: copy `probe.rs`, the smallest; give it an entry here, a place in [`ROLES`] and in its caller's `peers`;
-//! and add its user to `contrib/systemd/hearthgate.sysusers`. The caller reaches it through a [`Link`](super::link::Link).
+//! name its requests in `ipc/mod.rs`; and add its user to `contrib/systemd/hearthgate.sysusers`. The caller reaches it
+//! through a [`Link`](crate::ipc::Link).
 
 use hearthgate_sandbox::privileges::Capability::{self, CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE};
 use hearthgate_sandbox::syscalls::{
@@ -53,7 +54,7 @@ pub static ROLES: &[&Role] = &[&CORE, &LEDGER, &COLLECTOR, &PROBE, &CONTAINERS, 
 /// MCP, policy, contracts and holds, on descriptors that it is given. No file, no network.
 pub static CORE: Role = Role {
     name: "core",
-    user: Some("hearthgate-core"),
+    user: Some(crate::config::places::CORE_USER),
     capabilities: &[],
     syscalls: Syscalls::Only(&[BASE, ACCEPT]),
     peers: &["ledger", "collector", "probe", "containers", "warden", "egress", "ziti"],

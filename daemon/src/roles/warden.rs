@@ -13,7 +13,6 @@ use nix::sys::prctl;
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
@@ -21,6 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Brief, Briefs, Context, Orders, Prepared, accounts};
 use crate::channel::{self, Incoming, Nothing};
 use crate::config::Settings;
+use crate::ipc::warden::{Reply, Request};
 use crate::jail::{self, Plan};
 use crate::orphans;
 
@@ -32,30 +32,6 @@ const STOPPED_PATIENCE: Duration = Duration::from_secs(3);
 const RESOLVER_THREADS: usize = 8;
 /// Fewer wake-ups for a large message.
 const PIPE_BYTES: i32 = 1 << 20;
-
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// Answered with the program's stdin, stdout and stderr.
-    Start,
-    /// Answered when the program has ended.
-    Wait,
-    Resolve(Vec<PathBuf>),
-    /// What grant the program most likely lacked, going by its last words.
-    Advise {
-        stderr: String,
-    },
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    Started { jailed: bool },
-    Text(String),
-    Resolved(Vec<Result<PathBuf, String>>),
-}
-
-impl channel::Request for Request {
-    type Reply = Reply;
-}
 
 pub fn briefs(settings: &Settings) -> Briefs {
     let local = settings.upstreams.iter().filter(|(_, spec)| !spec.is_remote());
@@ -193,7 +169,7 @@ async fn resolve(paths: Vec<PathBuf>, resolvers: Arc<Semaphore>) -> Result<Reply
         let thread = resolvers.acquire_owned().await.ok()?;
         let work = move || {
             let _thread = thread;
-            paths.iter().map(|path| jail::resolve(path).map_err(|error| error.to_string())).collect()
+            paths.iter().map(|path| crate::resolve::real_path(path).map_err(|error| error.to_string())).collect()
         };
         tokio::task::spawn_blocking(work).await.ok()
     };

@@ -1,7 +1,7 @@
 //! The egress for one OpenZiti network.
 
 use hearthgate_sandbox::landlock::{Grants, Ports};
-use hearthgate_ziti::{Egress, EgressSpec, Reply, Request};
+use hearthgate_ziti::{Egress, EgressSpec};
 
 use super::{Brief, Briefs, Orders, Prepared};
 use crate::config::Settings;
@@ -10,10 +10,6 @@ use crate::jail::NETWORK_FILES;
 /// Where the system's roots are linked to, and the libraries that the C library loads to look a name up.
 const ROOTS_AND_NAME_SERVICES: &[&str] =
     &["/usr/share/ca-certificates", "/usr/local/share/ca-certificates", "/lib", "/lib64", "/usr/lib", "/usr/lib64"];
-
-impl crate::channel::Request for Request {
-    type Reply = Reply;
-}
 
 pub fn briefs(settings: &Settings) -> Briefs {
     let brief = |spec: &EgressSpec| {

@@ -13,7 +13,7 @@ use super::Supervisor;
 use super::process::{self, Process};
 use crate::backoff::Backoff;
 use crate::channel::Incoming;
-use crate::roles::protocol::{Ask, Granted, Order, RoleId, RoleStatus};
+use crate::ipc::supervision::{Ask, Granted, Order, RoleId, RoleStatus};
 use crate::roles::{self, Brief, CORE, Role, Starts};
 use crate::{files, orphans};
 
@@ -98,7 +98,7 @@ impl Slot {
 impl Supervisor {
     /// The slot of this instance, which is started if nothing keeps it yet.
     pub(super) fn slot(self: &Arc<Self>, role: &'static Role, instance: &str) -> Arc<Slot> {
-        let id = RoleId::new(role, instance);
+        let id = RoleId::new(role.name, instance);
         let mut slots = self.slots.lock();
         let slot = slots.entry(id.clone()).or_insert_with(|| {
             let (state, brief, retire, restarts) =

@@ -22,7 +22,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, timeout};
 
 use crate::config::{LogLevel, Mode, Settings, Sources};
-use crate::roles::protocol::{Order, RoleId};
+use crate::ipc::supervision::{Order, RoleId};
 use crate::roles::{self, Brief, CORE, Starts};
 use crate::{channel, orphans};
 use keeper::{PING_PATIENCE, Slot};
@@ -131,7 +131,7 @@ impl Supervisor {
 
     /// A connection to core, for the one client of a private instance.
     pub async fn connect_client(self: &Arc<Self>, agent: Option<String>) -> Result<UnixStream, String> {
-        self.connect(&RoleId::new(&CORE, ""), &Order::Client { agent }).await
+        self.connect(&RoleId::new(CORE.name, ""), &Order::Client { agent }).await
     }
 
     /// A bad config leaves the old one in force.
@@ -149,7 +149,7 @@ impl Supervisor {
     async fn try_reload(self: &Arc<Self>) -> anyhow::Result<()> {
         let settings = Arc::new(self.sources.load()?);
         let mut briefs = all_briefs(&settings)?;
-        let core = briefs.remove(&RoleId::new(&CORE, "")).context("core has no brief")?;
+        let core = briefs.remove(&RoleId::new(CORE.name, "")).context("core has no brief")?;
         let handouts = process::open_handouts(&core.handouts)?;
         if settings.config.socket != self.settings().config.socket {
             tracing::warn!("a changed `socket` takes a restart");
@@ -210,7 +210,7 @@ pub fn all_briefs(settings: &Settings) -> anyhow::Result<BTreeMap<RoleId, Brief>
     let mut briefs = BTreeMap::new();
     for role in roles::ROLES {
         briefs.extend(
-            (role.briefs)(settings)?.into_iter().map(|(instance, brief)| (RoleId::new(role, &instance), brief)),
+            (role.briefs)(settings)?.into_iter().map(|(instance, brief)| (RoleId::new(role.name, &instance), brief)),
         );
     }
     Ok(briefs)

@@ -17,9 +17,9 @@ use tokio::time::timeout;
 
 use crate::channel::{self, Caller, Inbox, Incoming};
 use crate::config::Settings;
+use crate::drill::Drill;
 use crate::files;
-use crate::roles::drill::Drill;
-use crate::roles::protocol::{Ask, Confinement, Launch, Order, RoleId};
+use crate::ipc::supervision::{Ask, Confinement, Launch, Order, RoleId};
 use crate::roles::{Brief, Handout, Role, Starts, accounts, launch};
 
 /// Which certificates the system trusts, and how much a panic prints.

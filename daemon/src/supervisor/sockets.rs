@@ -13,7 +13,7 @@ use nix::unistd::Group;
 use crate::channel::Caller;
 use crate::config::Settings;
 use crate::config::places::Places;
-use crate::roles::protocol::Order;
+use crate::ipc::supervision::Order;
 
 /// Its members may connect to the service.
 const GROUP: &str = "hearthgate";

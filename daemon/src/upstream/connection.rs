@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use super::Upstream;
 use super::attribution::{Calls, Event, Whose};
 use super::handshake::Server;
+use super::lists::Lists;
 use super::transport::Carrier;
-use crate::gateway::notices::{self, Lists};
 use crate::mcp::era::{self, Client, LoggingLevel, MODERN};
 use crate::mcp::lines::{LineReader, LineWriter};
 use crate::mcp::message::{Message, Unreadable};
@@ -157,25 +157,16 @@ impl Connection {
         }
     }
 
-    fn notification(&self, upstream: &Arc<Upstream>, method: &str, mut params: Object) {
+    fn notification(&self, upstream: &Arc<Upstream>, method: &str, params: Object) {
         let gateway = upstream.gateway;
         match method {
             "notifications/progress" => self.calls.progress(params),
-            "notifications/resources/updated" => notices::resource_updated(gateway, upstream, params),
+            "notifications/resources/updated" => gateway.resource_updated(upstream, params),
             "notifications/message" => match self.calls.whose(false) {
                 Whose::Call(events) => drop(events.try_send(Event::Log(params))),
                 // It may be about any of their calls, so it is for none of them to see.
                 Whose::Several => {}
-                Whose::Nobody => {
-                    let (regime, shared) = (gateway.regime(), gateway.regime().settings.mode.is_daemon());
-                    regime.redact(&mut params);
-                    for session in gateway.sessions.all() {
-                        let client = session.legacy_client().filter(|client| client.chose_log_level || !shared);
-                        if client.is_some_and(|client| client.wants_log(&params)) && gateway.shows(upstream, &session) {
-                            session.offer(method, &params);
-                        }
-                    }
-                }
+                Whose::Nobody => gateway.logged(upstream, params),
             },
             _ => {
                 let [tools, prompts, resources] = Lists::ALL.notifications().map(|(name, _)| name == method);

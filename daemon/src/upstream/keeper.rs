@@ -9,10 +9,10 @@ use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
 use super::handshake::{self, Probe};
+use super::lists::{Lists, Tell};
 use super::offer::Offer;
 use super::{State, Upstream, transport};
 use crate::backoff::Backoff;
-use crate::gateway::notices::{self, Lists, Tell};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A server on another machine costs nothing to try, and should be back soon after it is.
@@ -41,7 +41,7 @@ pub async fn keep(upstream: Arc<Upstream>) {
         }
         let reason = format!("the upstream {name} {}", gateway.regime().redactor.text_strict(&how));
         if upstream.fault().as_ref() != Some(&reason) {
-            gateway.ledger.note(EventKind::Upstream, json!({"upstream": name, "state": "down", "reason": reason}));
+            gateway.note(EventKind::Upstream, json!({"upstream": name, "state": "down", "reason": reason}));
             // `wrap` ends with this as its error.
             if upstream.offer().is_some() || gateway.regime().settings.mode != crate::config::Mode::Wrap {
                 tracing::error!("{reason}");
@@ -68,14 +68,14 @@ async fn run_once(upstream: &Arc<Upstream>, probe: &mut Probe, ready_since: &mut
             relist(upstream, &connection, Lists::ALL, None).await
         };
         match timeout(START_PATIENCE, starting).await {
-            Ok(Ok(changed)) => notices::lists_changed(upstream.gateway, changed, Tell::ThoseWhoListed),
+            Ok(Ok(changed)) => upstream.gateway.lists_changed(changed, Tell::ThoseWhoListed),
             Ok(Err(problem)) => return problem,
             Err(_) => return format!("did not get ready in {START_PATIENCE:?}"),
         }
         *ready_since = Some(Instant::now());
         upstream.state.send_replace(State::Ready(connection.clone()));
         connection.listen();
-        notices::follow_subscriptions(upstream.gateway);
+        upstream.gateway.became_ready();
         loop {
             let lists = connection.changed_lists().await;
             let relisting = relist(upstream, &connection, lists, Some(Tell::Everybody));
@@ -118,8 +118,8 @@ pub async fn relist(
         tracing::warn!("{}: {fault}", upstream.name);
     }
     *upstream.offer.lock() = Some(Arc::new(new));
-    upstream.gateway.rebuild_catalog();
-    tell.into_iter().for_each(|tell| notices::lists_changed(upstream.gateway, lists, tell));
+    upstream.gateway.offer_changed();
+    tell.into_iter().for_each(|tell| upstream.gateway.lists_changed(lists, tell));
     Ok(changed)
 }
 

@@ -4,8 +4,10 @@ mod attribution;
 mod connection;
 mod handshake;
 mod keeper;
+mod lists;
 mod offer;
 mod relay;
+mod surroundings;
 mod transport;
 
 use std::collections::BTreeSet;
@@ -20,12 +22,12 @@ use tokio::time::Instant;
 
 use crate::config::upstream::UpstreamSpec;
 use crate::control::UpstreamStatus;
-use crate::gateway::Gateway;
-use crate::gateway::notices::{Lists, Tell};
 use crate::mcp::era::Client;
 use connection::Connection;
-pub use offer::{Item, Listing, Offer};
+pub use lists::{Listing, Lists, Tell};
+pub use offer::{Item, Offer};
 pub use relay::{Failure, Request};
+pub use surroundings::{Gateway, Origin, Requester};
 
 /// How long a client's list waits for an upstream's newest resources before it makes do with the known ones.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(3);
@@ -33,7 +35,7 @@ const REFRESH_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Upstream {
     pub name: String,
     pub spec: UpstreamSpec,
-    gateway: &'static Gateway,
+    gateway: &'static dyn Gateway,
     state: watch::Sender<State>,
     /// Kept while it is down, so that clients' lists stay as they are.
     offer: Mutex<Option<Arc<Offer>>>,
@@ -52,7 +54,7 @@ enum State {
 }
 
 impl Upstream {
-    pub fn new(gateway: &'static Gateway, name: &str, spec: UpstreamSpec) -> Arc<Self> {
+    pub fn new(gateway: &'static dyn Gateway, name: &str, spec: UpstreamSpec) -> Arc<Self> {
         let state = watch::Sender::new(State::Idle);
         Arc::new(Self { name: name.into(), spec, gateway, state, offer: Mutex::default(), keeper: Mutex::default() })
     }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::Upstream;
 use super::connection::Connection;
-use crate::gateway::notices::Lists;
-use crate::gateway::regime::Regime;
+use super::lists::{Listing, Lists};
+use crate::config::regime::Regime;
 use crate::mcp::{self, Object, object};
 
 const MAX_PAGES: usize = 1000;
@@ -17,41 +17,6 @@ const MAX_ITEMS: usize = 10_000;
 /// What a model reads of a tool. Annotations and `_meta` vary between starts of honest servers.
 const PINNED: [&str; 5] = ["name", "title", "description", "inputSchema", "outputSchema"];
 const INSTRUCTIONS_PIN: &str = "(instructions)";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Listing {
-    Tools,
-    Prompts,
-    Resources,
-    Templates,
-}
-
-impl Listing {
-    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
-
-    /// The method that lists them, the capability that says there are any, the result's key, and what names one.
-    fn words(self) -> [&'static str; 4] {
-        match self {
-            Self::Tools => ["tools/list", "tools", "tools", "name"],
-            Self::Prompts => ["prompts/list", "prompts", "prompts", "name"],
-            Self::Resources => ["resources/list", "resources", "resources", "uri"],
-            Self::Templates => ["resources/templates/list", "resources", "resourceTemplates", "uriTemplate"],
-        }
-    }
-
-    pub fn key(self) -> &'static str {
-        self.words()[2]
-    }
-
-    /// The method that uses one of them.
-    pub fn use_method(self) -> &'static str {
-        match self {
-            Self::Tools => "tools/call",
-            Self::Prompts => "prompts/get",
-            Self::Resources | Self::Templates => "resources/read",
-        }
-    }
-}
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Item {
@@ -136,7 +101,7 @@ impl Offer {
         );
         let hashes: HashMap<_, _> = offered.iter().map(|it| (it.name.clone(), it.hash.clone())).collect();
         let observe = Request::ObservePins { upstream: upstream.name.clone(), offered };
-        let Response::Pins(pins) = upstream.gateway.ledger.ask(&observe).await? else {
+        let Response::Pins(pins) = upstream.gateway.ask_ledger(observe).await? else {
             return Err("no pins came".into());
         };
         let accepted: HashSet<_> = pins

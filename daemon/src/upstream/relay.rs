@@ -14,7 +14,7 @@ use super::Upstream;
 use super::attribution::{Event, Party, Place};
 use super::connection::Connection;
 use super::handshake::permitted;
-use crate::gateway::exchange::{Exchange, Front};
+use super::surroundings::{Origin, Requester};
 use crate::mcp::era::{self, LOG_LEVEL_KEY};
 use crate::mcp::peer::Pending;
 use crate::mcp::{self, Answer, ErrorData, Object, object};
@@ -64,7 +64,7 @@ impl Request<'_> {
 
 impl Upstream {
     /// Sends the request once: a call that may have run is never sent again.
-    pub async fn call(self: &Arc<Self>, request: Request<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
+    pub async fn call(self: &Arc<Self>, request: Request<'_>, requester: &dyn Requester) -> Result<Answer, Failure> {
         let connection = self.ready().await?;
         let (modern, mut members) = (connection.is_modern(), request.members());
         if request.method == "completion/complete" && !connection.can("completions") {
@@ -77,24 +77,24 @@ impl Upstream {
             members.insert("inputResponses".into(), responses.into());
         }
         for _ in 0..MAX_ROUNDS {
-            let front = exchange.front();
+            let origin = requester.origin();
             let asks = |name: &String| name == "elicitation" || name == "sampling" && self.spec.config.sampling;
-            let can_be_asked = !modern && front.client.capabilities.keys().any(asks);
+            let can_be_asked = !modern && origin.client.capabilities.keys().any(asks);
             let (place, events) = connection
                 .calls
-                .enter(Party { session: front.session.number, tool: request.own_name.into(), can_be_asked })
+                .enter(Party { session: origin.session, tool: request.own_name.into(), can_be_asked })
                 .await;
             if connection.peer.lines.is_congested()
                 && tokio::time::timeout(self.spec.config.timeout.0, connection.peer.lines.room()).await.is_err()
             {
                 return Err(self.timed_out(&connection));
             }
-            connection.want_logs(&front.client);
-            let meta = self.meta(front, modern, place.number);
+            connection.want_logs(&origin.client);
+            let meta = self.meta(origin, modern, place.number);
             members.extend((!meta.is_empty()).then(|| ("_meta".into(), meta.into())));
             let arguments = Some(request.arguments).filter(|_| request.method == "tools/call");
             let pending = connection.peer.request_with(request.method, &members, arguments);
-            let mut result = match self.attend(&connection, exchange, pending, events, place).await? {
+            let mut result = match self.attend(&connection, requester, pending, events, place).await? {
                 Ok(result) if result.get("resultType").is_some_and(|kind| kind == "input_required") => result,
                 answer => return Ok(answer.map(without_server_info)),
             };
@@ -103,7 +103,7 @@ impl Upstream {
             members.retain(|key, _| key != "inputResponses" && key != "requestState");
             members.extend(state.map(|state| ("requestState".into(), state)));
             if !questions.is_empty() {
-                match self.ask(exchange, questions).await {
+                match self.ask(requester, questions).await {
                     Ok(responses) => members.insert("inputResponses".into(), responses.into()),
                     Err(error) => return Ok(Err(error)),
                 };
@@ -112,15 +112,15 @@ impl Upstream {
         Err(format!("the upstream {} still wanted input after {MAX_ROUNDS} rounds", self.name).into())
     }
 
-    fn meta(&self, front: Front, modern: bool, progress_token: u64) -> Object {
-        let mut meta = front.meta;
+    fn meta(&self, origin: Origin, modern: bool, progress_token: u64) -> Object {
+        let mut meta = origin.meta;
         if !meta.is_empty() {
             self.gateway.regime().redact(&mut meta);
         }
-        meta.extend(front.progress_token.map(|_| ("progressToken".into(), progress_token.into())));
+        meta.extend(origin.wants_progress.then(|| ("progressToken".into(), progress_token.into())));
         if modern {
-            meta.extend(era::modern_meta(&permitted(self, &front.client.capabilities)));
-            meta.extend(front.client.log_level.map(|level| (LOG_LEVEL_KEY.into(), json!(level))));
+            meta.extend(era::modern_meta(&permitted(self, &origin.client.capabilities)));
+            meta.extend(origin.client.log_level.map(|level| (LOG_LEVEL_KEY.into(), json!(level))));
         }
         meta
     }
@@ -129,7 +129,7 @@ impl Upstream {
     async fn attend(
         &self,
         connection: &Connection,
-        exchange: &Exchange,
+        requester: &dyn Requester,
         mut pending: Pending,
         mut events: mpsc::Receiver<Event>,
         place: Place<'_>,
@@ -148,7 +148,7 @@ impl Upstream {
             match event {
                 Event::Log(mut params) => {
                     self.gateway.regime().redact(&mut params);
-                    exchange.log(&params);
+                    requester.log(&params);
                     continue;
                 }
                 Event::Progress(mut params) => {
@@ -156,11 +156,11 @@ impl Upstream {
                     let Some(progress) = progress else { continue };
                     last_progress = progress;
                     self.gateway.regime().redact(&mut params);
-                    exchange.progress(params);
+                    requester.progress(params);
                 }
                 Event::Question { id, method, params } => {
                     let mut owed = Owed { connection, id, response: None };
-                    let asking = self.ask(exchange, object! {"question": {"method": method, "params": params}});
+                    let asking = self.ask(requester, object! {"question": {"method": method, "params": params}});
                     let responses = tokio::select! {
                         biased;
                         responses = asking => responses,
@@ -194,7 +194,7 @@ impl Upstream {
     }
 
     /// Puts its questions to the client, as far as it may ask them, and hands back no more than it may learn.
-    async fn ask(&self, exchange: &Exchange, mut questions: Object) -> Answer {
+    async fn ask(&self, requester: &dyn Requester, mut questions: Object) -> Answer {
         let regime = self.gateway.regime();
         let methods: Vec<_> = questions
             .iter()
@@ -209,7 +209,7 @@ impl Upstream {
         }
         regime.redact(&mut questions);
         let late = |_| ErrorData::internal_error("the client did not answer in time", None);
-        let mut responses = tokio::time::timeout(ANSWER_PATIENCE, exchange.ask(questions)).await.map_err(late)??;
+        let mut responses = tokio::time::timeout(ANSWER_PATIENCE, requester.ask(questions)).await.map_err(late)??;
         for (key, method) in methods {
             match (method.as_str(), responses.get_mut(&key)) {
                 ("roots/list", Some(Value::Object(response))) => self.confine_roots(response),
@@ -259,10 +259,8 @@ fn no_roots(method: &str) -> Option<Object> {
 
 /// Answers a `roots/list` outside any call: from the client of a private instance, and otherwise with none.
 pub fn answer_roots(upstream: Arc<Upstream>, connection: Arc<Connection>, id: Value) {
-    let gateway = upstream.gateway;
-    let sole = gateway.sessions.all().pop().filter(|_| !gateway.regime().settings.mode.is_daemon());
-    let front = sole.and_then(|session| Some(Front::new(session.clone(), session.legacy_client()?, Object::new())));
-    let Some(exchange) = front.filter(|front| front.client.can_answer("roots/list").is_ok()).map(Exchange::new) else {
+    let sole = upstream.gateway.sole_client();
+    let Some(requester) = sole.filter(|it| it.origin().client.can_answer("roots/list").is_ok()) else {
         return connection.peer.respond(&id, &Ok(object! {"roots": []}));
     };
     tokio::spawn(async move {
@@ -270,7 +268,7 @@ pub fn answer_roots(upstream: Arc<Upstream>, connection: Arc<Connection>, id: Va
             // It may not be asked anything before our side of its handshake is out.
             upstream.first_failure().await;
             tokio::time::sleep(Duration::from_millis(50)).await;
-            upstream.ask(&exchange, object! {"roots": {"method": "roots/list"}}).await.ok()?.swap_remove("roots")
+            upstream.ask(&*requester, object! {"roots": {"method": "roots/list"}}).await.ok()?.swap_remove("roots")
         };
         let roots = tokio::time::timeout(ROOTS_PATIENCE, asking).await.ok().flatten();
         connection.peer.respond(&id, &Ok(roots.map_or_else(|| object! {"roots": []}, mcp::into_object)));

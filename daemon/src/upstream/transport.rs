@@ -15,10 +15,10 @@ use tokio::time::{Instant, timeout};
 
 use super::Upstream;
 use crate::channel::Caller;
+use crate::ipc::Link;
+use crate::ipc::egress;
+use crate::ipc::warden::{Reply, Request};
 use crate::mcp::lines::{self, Line, LineReader, LineWriter};
-use crate::roles::link::Link;
-use crate::roles::warden::{Reply, Request};
-use crate::roles::{EGRESS, WARDEN, egress};
 
 const KEPT_LINES: usize = 12;
 /// Lines of stderr that reach the log in a second; the rest are only drained.
@@ -48,7 +48,7 @@ pub async fn open(upstream: &Arc<Upstream>) -> Result<(Carrier, LineReader, Line
     let failed = |error: std::io::Error| error.to_string();
     if upstream.spec.is_remote() {
         let (ours, theirs) = UnixStream::pair().map_err(failed)?;
-        let egress = Link::new(&EGRESS, &upstream.name).connect().await?;
+        let egress = Link::to(&upstream.name).connect().await?;
         let bridging = egress.call_with(&egress::Request::Bridge, vec![theirs.into()]);
         let ended = async move {
             (bridging.await.map_or_else(|error| format!("lost its egress: {error}"), |it| it.0), egress).0
@@ -56,7 +56,7 @@ pub async fn open(upstream: &Arc<Upstream>) -> Result<(Carrier, LineReader, Line
         let (reader, writer) = lines::split(ours.into()).map_err(failed)?;
         return Ok((Carrier { ended: ended.boxed().shared(), program: None }, reader, writer));
     }
-    let link = Link::new(&WARDEN, &upstream.name);
+    let link = Link::to(&upstream.name);
     let warden = link.connect().await?;
     let (reply, pipes) = link.watch(warden.call_with(&Request::Start, Vec::new())).await?;
     let (Reply::Started { jailed }, Ok([stdin, stdout, stderr])) = (reply, <[OwnedFd; 3]>::try_from(pipes)) else {

@@ -9,8 +9,8 @@ use hearthgate_sandbox::landlock::{self, ABI_UNIX_SOCKETS};
 
 use super::Check;
 use crate::config::{Mode, Settings};
-use crate::roles::drill::{Attempt, CONNECT_UNIX, Targets};
-use crate::roles::protocol::RoleId;
+use crate::drill::{Attempt, CONNECT_UNIX, Targets};
+use crate::ipc::supervision::RoleId;
 use crate::roles::{self, Brief, Handout};
 use crate::supervisor::{self, process};
 
@@ -120,7 +120,7 @@ mod tests {
             permitted,
             refusal: refused.then(|| "denied".into()),
         };
-        let core = RoleId::new(&roles::CORE, "");
+        let core = RoleId::new(roles::CORE.name, "");
         let mut attempts = vec![attempt("listen", true, false), attempt("read", false, true)];
         assert!(escapes(&core, &attempts).is_none());
         attempts.push(attempt("write", false, false));

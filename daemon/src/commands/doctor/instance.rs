@@ -10,9 +10,9 @@ use hearthgate_shim::Narrowing;
 
 use super::{Check, wait_for};
 use crate::commands::call;
+use crate::config::regime::Regime;
 use crate::config::{Mode, Settings, Sources};
 use crate::control::{self, Reply, Request, Status, UpstreamStatus};
-use crate::gateway::regime::Regime;
 use crate::mcp::Object;
 use crate::supervisor;
 

@@ -34,7 +34,7 @@ fn upstream(settings: &Settings, name: &str, spec: &UpstreamSpec) -> Vec<Check> 
     let mut checks = Vec::new();
     // Landlock cannot take a file out of a granted folder, so there only the argument check protects it.
     let holding = |root: &Path, ours: &[&Path]| {
-        let real = |path: &Path| crate::jail::resolve(path).unwrap_or_else(|_| path.into());
+        let real = |path: &Path| crate::resolve::real_path(path).unwrap_or_else(|_| path.into());
         let held = ours.iter().find(|path| real(path).starts_with(real(root)))?;
         Some(format!("{}, which holds {}", root.display(), held.display()))
     };

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 
 use hearthgate_ledger::{Query, Record, Request, Response, token_hash};
 use hearthgate_shim::Narrowing;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Front;
 use super::protocol::{Activity, Answer, ConsoleAsk};
-use crate::control::{self, Held, Reply};
+use crate::control::{self, Held, Invitation, Reply};
 use crate::gateway::identity::{Identity, Who};
 use crate::gateway::{Gateway, owner};
 use crate::mcp::message::{self, Message};
@@ -71,15 +70,6 @@ impl Credentials {
         self.codes.end(&code);
         self.signed_in.issue(32, now + SIGNED_IN_FOR).map(Some)
     }
-}
-
-/// What `hearthgate console` prints.
-#[derive(Serialize, Deserialize)]
-pub struct Invitation {
-    pub url: String,
-    pub code: String,
-    pub fingerprint: Option<String>,
-    pub seconds: u64,
 }
 
 impl Front {

@@ -16,7 +16,7 @@ use super::identity::Identity;
 use super::{Gateway, owner, session};
 use crate::channel::{self, Incoming, Nothing, Responder};
 use crate::mcp::lines;
-pub use console::{Invitation, SIGNED_IN_FOR};
+pub use console::SIGNED_IN_FOR;
 use protocol::{Answer, Ask, Glance, Listening};
 
 /// Questions under way, sessions included. Past this they are refused.

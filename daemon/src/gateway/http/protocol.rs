@@ -6,7 +6,6 @@ use hearthgate_ledger::{CallRecord, Filter, Pin, PinChoice, Report, Verdict};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::channel::Request;
 use crate::control::{Held, Status};
 use crate::mcp::Object;
 
@@ -66,8 +65,8 @@ pub enum Answer {
     Overview(Object),
 }
 
-impl Request for Ask {
-    type Reply = Answer;
+crate::ipc::peers! {
+    "core": Ask => Answer,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -26,11 +26,11 @@ use axum::routing::{get, post};
 use hearthgate_sandbox::landlock::Grants;
 use serde::{Deserialize, Serialize};
 
-use super::link::Link;
-use super::{Brief, Briefs, CORE, Handout, Orders, Prepared};
+use super::{Brief, Briefs, Handout, Orders, Prepared};
 use crate::config::http::HttpConfig;
 use crate::config::{ConfigError, Settings};
 use crate::gateway::http::protocol::{Answer, Ask, Listening};
+use crate::ipc::Link;
 use names::Names;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
@@ -85,7 +85,7 @@ pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
     };
     Ok(Prepared::new(Some(Grants::default()), async move |mut context| {
         let site: &'static Site = Box::leak(Box::new(Site {
-            core: Link::new(&CORE, ""),
+            core: Link::default(),
             names,
             certificate: tls.as_ref().map(tls::Tls::pem),
             bearers: bearer::Bearers::default(),

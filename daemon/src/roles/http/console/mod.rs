@@ -109,7 +109,7 @@ struct After {
 async fn frame(owner: &Owner, tab: &'static str, did: &str) -> Result<Frame, Failure> {
     let glance = ask!(owner, ConsoleAsk::Glance => Glance)?;
     let verification = owner.site.console.verification.lock().clone();
-    if verification.last.as_ref().is_none_or(|(at, _)| Timestamp::now().duration_since(*at) > VERIFY_EVERY) {
+    if verification.last.as_ref().is_none_or(|(at, _)| Timestamp::now().duration_since(*at).abs() > VERIFY_EVERY) {
         verify(owner.clone());
     }
     let verification = owner.site.console.verification.lock().clone();

@@ -287,7 +287,7 @@ fn difference(pin: &Pin) -> Vec<(&'static str, String)> {
         ChangeTag::Insert => "added",
         ChangeTag::Equal => "same",
     };
-    crate::commands::pins::difference(pin).into_iter().map(|(tag, line)| (class(tag), line)).collect()
+    crate::control::pins::difference(pin).into_iter().map(|(tag, line)| (class(tag), line)).collect()
 }
 
 #[derive(Template)]

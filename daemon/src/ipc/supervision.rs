@@ -1,13 +1,14 @@
 //! Everything that the supervisor and a role may say to each other.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use hearthgate_sandbox::privileges::Account;
 use serde::{Deserialize, Serialize};
 
-use super::drill::{Attempt, Drill};
-use crate::channel::Request;
+use crate::channel::{self, Caller, Request};
 use crate::config::LogLevel;
+use crate::drill::{Attempt, Drill};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RoleId {
@@ -17,8 +18,8 @@ pub struct RoleId {
 }
 
 impl RoleId {
-    pub fn new(role: &super::Role, instance: &str) -> Self {
-        Self { role: role.name.into(), instance: instance.into() }
+    pub fn new(role: &str, instance: &str) -> Self {
+        Self { role: role.into(), instance: instance.into() }
     }
 }
 
@@ -118,4 +119,12 @@ pub struct RoleStatus {
     pub sandbox: Confinement,
     pub restarts: u32,
     pub fault: Option<String>,
+}
+
+/// Set when a process becomes a role.
+pub static SUPERVISOR: OnceLock<Caller<Ask>> = OnceLock::new();
+
+/// A running role's channel to the supervisor.
+pub fn supervisor() -> Result<&'static Caller<Ask>, channel::Error> {
+    SUPERVISOR.get().ok_or(channel::Error::Closed)
 }

@@ -1,11 +1,10 @@
 //! The settings in force, compiled.
 
-use std::collections::BTreeMap;
-
-use hearthgate_policy::{ConfigError, Names, Policy, Redactor, ToolSet};
+use hearthgate_policy::{ConfigError, Policy, Redactor};
 use serde_json::Value;
 
-use crate::config::{RateConfig, Settings};
+use super::globs::Globs;
+use super::settings::Settings;
 use crate::mcp::{Answer, Object};
 
 pub struct Regime {
@@ -14,46 +13,7 @@ pub struct Regime {
     pub redactor: Redactor,
     /// Of everything that bears on a verdict.
     pub hash: String,
-    pub lists: Lists,
-}
-
-/// The globs outside the policy.
-pub struct Lists {
-    pub agents: BTreeMap<String, ToolSet>,
-    pub rates: Vec<Rate>,
-}
-
-pub struct Rate {
-    pub agents: ToolSet,
-    pub tools: ToolSet,
-    pub config: RateConfig,
-}
-
-/// What [`Regime::new`] would refuse, apart from the policy.
-pub fn check_settings(settings: &Settings) -> Result<(), ConfigError> {
-    Lists::new(settings).map(drop)
-}
-
-impl Lists {
-    fn new(settings: &Settings) -> Result<Self, ConfigError> {
-        let config = &settings.config;
-        let compile =
-            |key: String, globs: &Option<Names>| globs.as_ref().map(|globs| ToolSet::new(&key, &globs.0)).transpose();
-        let mut lists = Self { agents: BTreeMap::new(), rates: Vec::new() };
-        for (name, agent) in &config.agents {
-            lists
-                .agents
-                .extend(compile(format!("agents.{name}.tools"), &agent.tools)?.map(|tools| (name.clone(), tools)));
-        }
-        for (number, rate) in (1..).zip(&config.limits.rate) {
-            lists.rates.push(Rate {
-                agents: compile(format!("limits.rate[{number}].agent"), &rate.agent)?.unwrap_or_else(ToolSet::all),
-                tools: compile(format!("limits.rate[{number}].tool"), &rate.tool)?.unwrap_or_else(ToolSet::all),
-                config: rate.clone(),
-            });
-        }
-        Ok(lists)
-    }
+    pub globs: Globs,
 }
 
 impl Regime {
@@ -66,7 +26,7 @@ impl Regime {
             hash: crate::text::hash_json(&deciding)[..16].into(),
             policy: settings.policy()?,
             redactor: Redactor::new(super::credentials::of(settings.upstreams.values())),
-            lists: Lists::new(&settings)?,
+            globs: Globs::new(config)?,
             settings,
         })
     }

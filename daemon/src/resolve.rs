@@ -10,7 +10,7 @@ const MAX_LINKS: usize = 40;
 
 /// The real spelling of an absolute path. A link is followed even where its target is missing, since a write
 /// through it would make that target.
-pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     let mut real = PathBuf::from("/");
     follow(&mut real, path, &mut 0)?;
     Ok(real)
@@ -63,10 +63,10 @@ mod tests {
     #[test]
     fn a_missing_tail_is_kept_and_a_dangling_link_is_followed() {
         let (_temp, root) = tree();
-        assert_eq!(resolve(&root.join("up/new/file")).unwrap(), root.join("a/b/new/file"));
-        assert_eq!(resolve(&root.join("dangling")).unwrap(), root.join("a/missing"));
-        assert_eq!(resolve(&root.join("missing/../up")).unwrap(), root.join("a/b"));
-        assert!(resolve(&root.join("loop")).is_err());
+        assert_eq!(real_path(&root.join("up/new/file")).unwrap(), root.join("a/b/new/file"));
+        assert_eq!(real_path(&root.join("dangling")).unwrap(), root.join("a/missing"));
+        assert_eq!(real_path(&root.join("missing/../up")).unwrap(), root.join("a/b"));
+        assert!(real_path(&root.join("loop")).is_err());
     }
 
     proptest! {
@@ -77,7 +77,7 @@ mod tests {
             let (_temp, root) = tree();
             let path = root.join(parts.join("/"));
             if let Ok(real) = path.canonicalize() {
-                prop_assert_eq!(resolve(&path).unwrap(), real);
+                prop_assert_eq!(real_path(&path).unwrap(), real);
             }
         }
     }

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::protocol::{Ask, RoleId};
-use super::{Role, supervisor};
+use super::supervision::{Ask, RoleId, supervisor};
 use crate::channel::{self, Caller, Nothing, Request};
 
 /// After each such wait for an answer, the supervisor makes sure that the peer is not frozen.
@@ -15,15 +14,31 @@ const SUSPICIOUS: Duration = Duration::from_secs(3);
 /// Longer than any question may rightly take.
 const GIVE_UP: Duration = Duration::from_secs(660);
 
+/// A request that one role takes.
+pub trait Peer: Request + Sync {
+    const ROLE: &str;
+}
+
 pub struct Link<Out> {
     peer: RoleId,
     current: Mutex<Option<Caller<Out>>>,
     connecting: tokio::sync::Mutex<()>,
 }
 
-impl<Out: Request + Sync> Link<Out> {
-    pub fn new(role: &Role, instance: &str) -> Self {
-        Self { peer: RoleId::new(role, instance), current: Mutex::default(), connecting: tokio::sync::Mutex::default() }
+impl<Out: Peer> Default for Link<Out> {
+    fn default() -> Self {
+        Self::to("")
+    }
+}
+
+impl<Out: Peer> Link<Out> {
+    /// For a role that has several instances.
+    pub fn to(instance: &str) -> Self {
+        Self {
+            peer: RoleId::new(Out::ROLE, instance),
+            current: Mutex::default(),
+            connecting: tokio::sync::Mutex::default(),
+        }
     }
 
     /// The channel, if one is open now.
