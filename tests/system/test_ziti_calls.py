@@ -112,6 +112,15 @@ def test_an_answer_has_a_limit(controller, agent):
         agent.getVersion()
 
 
+def test_a_reply_has_a_limit(controller, agent):
+    for number in range(7):
+        controller.store.add("configs", name=f"c{number}", data={"text": "a b " * (1 << 18)})
+    with refused("limit of 7 MiB; ask for less"):
+        agent.listConfigs()
+    controller.store.rows["configs"][agent.listConfig(id="c0")["id"]]["data"]["text"] = "a b " * ((1 << 18) - 500)
+    assert agent.listConfigs()["count"] == 7
+
+
 def test_an_id_stays_one_step_of_the_path(controller, agent):
     controller.requests.clear()
     for row_id in ("..", "../identities/x", "a?b#c", "%2e%2e"):

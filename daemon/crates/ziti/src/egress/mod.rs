@@ -18,6 +18,9 @@ use crate::secrets;
 use crate::signin::Connection;
 use crate::signin::vault::Vault;
 
+/// A result holds the reply twice, as text and as structure, and a message may be 16 MiB.
+const MAX_REPLY_BYTES: usize = 7 << 20;
+
 /// Answers for one [`EgressSpec`]. Nothing is read or contacted before the first request.
 pub struct Egress(Serves);
 
@@ -75,6 +78,11 @@ impl Egress {
 
 fn for_the_model(operation: &Operation, reply: Reply) -> Reply {
     match reply {
+        Ok(value) if operation.info.read_only && value.to_string().len() > MAX_REPLY_BYTES => Err(Cause::BadArguments
+            .because(format!(
+                "the reply is larger than the limit of {} MiB; ask for less with `limit`, `columns` or `filter`",
+                MAX_REPLY_BYTES >> 20
+            ))),
         Ok(mut value) => {
             if secrets::withhold(&mut value) && value.is_object() && value.get("note").is_none() {
                 value["note"] =
