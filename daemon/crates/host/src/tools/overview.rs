@@ -169,5 +169,8 @@ pub async fn overview((): (), config: &HostConfig, sources: &impl Sources) -> Ou
     if !left_out.is_empty() {
         fields["left_out"] = left_out.into();
     }
+    if checked.is_empty() {
+        fields["error"] = "nothing could be checked".into();
+    }
     Ok(Reply::new(!checked.is_empty(), fields, &mut page))
 }

@@ -109,10 +109,13 @@ pub async fn disk_usage(DiskArguments { path }: DiskArguments, config: &HostConf
         filesystems.sort_by_key(|filesystem| Reverse(filesystem.usage.as_ref().map_or(u8::MAX, Capacity::fullness)));
     }
     let (mut page, mut gaps) = (Page::default(), inquiry.gaps());
-    let (fields, kept) = listing("filesystems", &filesystems, &mut gaps, config);
+    let (mut fields, kept) = listing("filesystems", &filesystems, &mut gaps, config);
     let header = ["MOUNT", "TYPE", "SIZE", "USED", "FREE", "USE", "INODES", "SOURCE"];
     page.table(header, filesystems[..kept].iter().map(disk_row));
     let ok = filesystems.iter().any(|filesystem| filesystem.usage.is_some());
+    if !ok {
+        fields["error"] = "no filesystem could be measured".into();
+    }
     Ok(Reply::new(ok, fields, page.list("Limitations", &gaps)))
 }
 

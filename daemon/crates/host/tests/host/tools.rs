@@ -47,7 +47,7 @@ async fn with_the_roles_down_nothing_reads_as_fine() {
     let config = HostConfig { logs: vec!["/etc/passwd".into()], journals: vec!["*".into()], ..HostConfig::default() };
     for tool in tools().iter().filter(|tool| tool.name != "health") {
         let reply = call(tool.name, example(tool.name).as_object().unwrap(), &config, &Down).await.unwrap();
-        assert!(!reply.ok && reply.is_error, "{}", tool.name);
+        assert!(!reply.ok && reply.is_error && reply.structured["error"].is_string(), "{}", tool.name);
         assert_has(&reply.text, "is down");
     }
 }
