@@ -102,7 +102,8 @@ fn walk(mut at: File, path: &Path, links: &mut usize) -> io::Result<File> {
     let planted = || io::Error::other("it leads through a link that another user could have planted");
     for component in path.components().filter(|component| *component != Component::CurDir) {
         let next = step(&at, component.as_ref())?;
-        let (file, folder_owner) = (next.metadata()?, at.metadata()?.uid());
+        let file = next.metadata()?;
+        let is_a_strangers = |folder_owner| !is_ours(folder_owner) && file.uid() != folder_owner;
         if file.is_symlink() {
             *links += 1;
             if !is_ours(file.uid()) {
@@ -111,7 +112,7 @@ fn walk(mut at: File, path: &Path, links: &mut usize) -> io::Result<File> {
                 return Err(Errno::ELOOP.into());
             }
             at = walk(at, Path::new(&readlinkat(&next, "")?), links)?;
-        } else if file.is_file() && file.nlink() > 1 && !is_ours(folder_owner) && file.uid() != folder_owner {
+        } else if file.is_file() && file.nlink() > 1 && is_a_strangers(at.metadata()?.uid()) {
             return Err(planted());
         } else {
             at = next;

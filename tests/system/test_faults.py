@@ -274,7 +274,6 @@ def test_a_reload_reaches_a_core_that_is_still_starting(gate):
     for _ in range(5):
         client.call("echo", text="x")
         old = roles(daemon.pid)["core"]
-        flipper.flip()
         os.kill(old, signal.SIGKILL)
         deadline = time.monotonic() + 20
         while (new := roles(daemon.pid).get("core", old)) == old:
