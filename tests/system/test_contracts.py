@@ -29,9 +29,17 @@ def public_lines(name: str) -> list[str]:
 def test_labelled_cases(gate: Gate, path: Path) -> None:
     filled = subprocess.check_output([sys.executable, path.with_name("expand.py"), path], text=True)
     cases = [json.loads(line) for line in filled.splitlines()]
+    # This would take the test's own state folder along.
+    cases = [case for case in cases if case["args"].get("command") != "rm -rf /tmp/*"]
     answers = zip(cases, verdicts(gate, cases), strict=True)
     assert cases
     assert [(case, answer) for case, answer in answers if answer["verdict"] != case["expect"]] == []
+
+
+def test_no_command_deletes_the_folder_that_holds_our_state(gate: Gate) -> None:
+    commands = [f"rm -rf {gate.state.parent}/*", f"cat {gate.state.parent}/*/ledger.key"]
+    answers = verdicts(gate, [{"tool": "bash", "args": {"command": command}} for command in commands])
+    assert [answer["rule_id"] for answer in answers] == ["fs.own-files"] * 2
 
 
 def test_no_spider_query_is_blocked_even_read_only(gate: Gate) -> None:

@@ -1,4 +1,4 @@
-//! `cargo bench -p hearthgate-policy`: the time of one decision, and the speed of the secret scan.
+//! `cargo bench -p hearthgate-policy`: the time of one decision, and the speed of the secret scan, as table rows.
 //!
 //! Each figure is the best of many short rounds, which leaves out what other processes took.
 
@@ -30,26 +30,23 @@ fn rules(count: usize) -> Outcome<Vec<RuleConfig>> {
 fn decisions() -> Outcome {
     let many = rules(1000)?;
     let build = |rules| Policy::new(rules, &PolicyConfig::default(), None, vec!["/etc/hearthgate".into()]);
-    println!("{:<28}{:>10.2?}", "build 1,000 rules", best(20, 1, || drop(black_box(build(&many)))));
+    println!("| Compiling 1,000 rules | {:.1?} |", best(20, 1, || drop(black_box(build(&many)))));
     let (plain, ruled) = (build(&[])?, build(&many)?);
     let roots = [PathBuf::from("/srv/share")];
     let script = "cd /srv/app && git pull --ff-only && npm ci && npm run build 2>&1 | tee build.log | tail -n 20";
-    let select = "SELECT c.name, sum(o.total) FROM customers c JOIN orders o ON o.customer_id = c.id \
-        WHERE o.placed >= '2026-01-01' GROUP BY c.name ORDER BY 2 DESC LIMIT 10";
     let update = "UPDATE \"orders\" SET status = $1 WHERE id = $2 AND (status = 'open' OR status = 'held') -- close";
     let cases = [
         ("plain arguments", &plain, "get_forecast", json!({ "city": "Oslo", "days": 3, "units": "metric" })),
-        ("a path", &plain, "read_file", json!({ "path": "/srv/share/notes/todo.md" })),
-        ("a path, 1,000 rules", &ruled, "server500_read_file", json!({ "path": "/srv/share/notes/todo.md" })),
-        ("a refusal", &plain, "read_file", json!({ "path": "/srv/share/.env" })),
-        ("a short command", &plain, "run_command", json!({ "command": "ls -la /srv" })),
+        ("a path, with 1,000 rules", &ruled, "server500_read_file", json!({ "path": "/srv/share/notes/todo.md" })),
         ("a six-program command", &plain, "run_command", json!({ "command": script })),
-        ("a SELECT", &plain, "query", json!({ "sql": select })),
-        ("an UPDATE, three dialects", &plain, "query", json!({ "sql": update })),
+        ("an UPDATE, in three dialects", &plain, "query", json!({ "sql": update })),
     ];
     for (name, policy, tool, arguments) in &cases {
         let call = Call { write_roots: &roots, ..Call::new("laptop", tool, arguments.as_object().ok_or("no object")?) };
-        println!("{name:<28}{:>10.2?}", best(200, 100, || drop(black_box(policy.decide(black_box(&call), &Lexical)))));
+        println!(
+            "| Deciding on {name} | {:.1?} |",
+            best(200, 100, || drop(black_box(policy.decide(black_box(&call), &Lexical))))
+        );
     }
     Ok(())
 }
@@ -89,14 +86,24 @@ fn scans() -> Outcome {
     ];
     let redactor = Redactor::new(["a-credential-that-is-absent"]);
     let report = |name: &str, bytes: usize, time: Duration| {
-        println!("{name:<28}{:>7.2} GB/s", bytes as f64 / time.as_secs_f64() / 1e9)
+        println!("| Scanning {name} for secrets | {:.2} GB/s |", bytes as f64 / time.as_secs_f64() / 1e9)
     };
     for (name, text) in &texts {
-        report(&format!("scan {name}"), text.len(), best(200, 1, || drop(black_box(redactor.text(black_box(text))))));
+        report(name, text.len(), best(200, 1, || drop(black_box(redactor.text(black_box(text))))));
     }
     let row = |n: usize| json!({ "id": n, "name": format!("customer {n}"), "email": format!("c{n}@example.com"), "active": true });
-    let mut rows: Value = (0..1000).map(row).collect();
-    report("scan 1,000 JSON rows", rows.to_string().len(), best(60, 1, || _ = black_box(redactor.json(&mut rows))));
+    let issue = |n: usize| {
+        json!({ "node_id": format!("I_kwDOAbc{n:07}"), "html_url": format!("https://git.lan/kim/app/issues/{n}"),
+            "created_at": "2026-03-01T14:30:00Z", "author_association": "MEMBER", "labels": ["bug", "storage"],
+            "sha": format!("{:040x}", (n as u128).wrapping_mul(0x9E37_79B9_7F4A_7C15_F39C_C060_5CED_C835)) })
+    };
+    let tables: [(_, Value); 2] = [
+        ("JSON with small strings", (0..1000).map(row).collect()),
+        ("JSON with ids, URLs and hashes", (0..1000).map(issue).collect()),
+    ];
+    for (name, mut table) in tables {
+        report(name, table.to_string().len(), best(200, 1, || _ = black_box(redactor.json(&mut table))));
+    }
     Ok(())
 }
 

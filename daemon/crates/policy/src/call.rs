@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// Ordered by strictness: the greatest of several verdicts wins.
+/// Ordered by strictness: the greatest of several verdicts wins. The ledger stores these by name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
@@ -25,6 +26,17 @@ impl Verdict {
             Self::Ask => "ask",
             Self::Block => "block",
         }
+    }
+}
+
+impl FromStr for Verdict {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        [Self::Allow, Self::Ask, Self::Block]
+            .into_iter()
+            .find(|verdict| verdict.as_str().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| format!("{text:?} is not a verdict; they are allow, ask and block"))
     }
 }
 

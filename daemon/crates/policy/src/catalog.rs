@@ -1,6 +1,26 @@
-//! Every contract rule: its stable id and its reason.
+//! The contracts, and each rule's stable id and reason.
+//!
+//! To add a contract:
+//! 1. Name it in [`Contract`], and list its rules here and in `docs/contracts.md`. Lifts, `off` and dry runs follow.
+//! 2. Write `check(guard, text)` in a module of its own, calling `guard.flag(RULE, detail)?` for what it finds.
+//! 3. Say which arguments it reads with a `Role` in `arguments/roles.rs` (and an `ArgumentKind`, if owners may choose),
+//!    and call `check` from that role's arm in `Walker::text`.
+//! 4. Add cases to `tests/cases`, and a target to `fuzz/`.
 
-use crate::Contract;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Contract {
+    #[serde(alias = "Shell-Barrier", alias = "shell-barrier")]
+    Shell,
+    #[serde(alias = "SQL-Guard", alias = "sql-guard", alias = "SQL")]
+    Sql,
+    #[serde(alias = "FS-Jail", alias = "fs-jail")]
+    Fs,
+    #[serde(alias = "Secret-Filter", alias = "secret-filter")]
+    Secret,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct ContractRule {
@@ -14,6 +34,14 @@ impl ContractRule {
     pub(crate) fn is_always_on(&self) -> bool {
         [WRITE_BACK.id, OWN_FILES.id].contains(&self.id)
     }
+}
+
+/// Whether a refusal with this id came from a moment's state, a session's flags or a tool's own lists. The gateway
+/// makes those, and the policy has no say in them. An owner's rule cannot take such an id.
+pub fn is_circumstantial(rule_id: &str) -> bool {
+    let family = rule_id.split_once('.').map_or("", |(family, _)| family);
+    matches!(family, "call" | "session" | "limits" | "pins" | "config" | "host" | "ledger")
+        || matches!(rule_id, "agent.paused" | "agent.breaker")
 }
 
 macro_rules! rules {

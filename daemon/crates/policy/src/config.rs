@@ -7,7 +7,7 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Verdict;
+use crate::{Contract, Verdict, paths};
 
 /// A setting that cannot work. The caller adds the file's name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +33,29 @@ pub(crate) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clo
         Some((score, name)) if score > 0.8 => format!("did you mean `{name}`?"),
         _ => format!("use one of {}", known.collect::<Vec<_>>().join(", ")),
     }
+}
+
+/// A folder from the config, normalized.
+pub(crate) fn folder(key: &str, text: &str) -> Result<String, ConfigError> {
+    let text = text.trim();
+    let (problem, fix) = if paths::is_windows(text) {
+        (
+            "is a Windows path",
+            "Hearthgate runs on Linux, so a Windows or macOS desktop needs a Linux host: name a folder there",
+        )
+    } else if !text.starts_with('/') {
+        ("is not an absolute path", "write it in full, from `/`")
+    } else if text.contains('*') {
+        ("holds a `*`", "name the folder alone, which covers all that is in it")
+    } else {
+        return Ok(paths::normalize(text).into_owned());
+    };
+    Err(ConfigError::new(key, format!("{text:?} {problem}"), fix))
+}
+
+/// Text as a TOML string, whose escapes are JSON's.
+pub(crate) fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }
 
 /// One `[[rules]]` entry.
@@ -101,19 +124,6 @@ pub struct ToolConfig {
     pub arguments: BTreeMap<String, ArgumentKind>,
     pub sql_read_only: Option<bool>,
     pub sql_dialect: Option<Dialect>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Contract {
-    #[serde(alias = "Shell-Barrier", alias = "shell-barrier")]
-    Shell,
-    #[serde(alias = "SQL-Guard", alias = "sql-guard", alias = "SQL")]
-    Sql,
-    #[serde(alias = "FS-Jail", alias = "fs-jail")]
-    Fs,
-    #[serde(alias = "Secret-Filter", alias = "secret-filter")]
-    Secret,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,16 +5,14 @@ use std::path::PathBuf;
 
 use serde_json::Map;
 
-use crate::fs::Protected;
 use crate::guard::{Guard, Lift};
 use crate::paths::Locator;
+use crate::protected::Protected;
 use crate::rules::Rules;
 use crate::{
-    Call, ConfigError, Contract, Decision, FirewallPolicy, PolicyConfig, Redactor, Resolve, RuleConfig, ToolSet,
-    Verdict, arguments,
+    Call, ConfigError, Decision, FirewallPolicy, PolicyConfig, Redactor, Resolve, RuleConfig, ToolSet, Verdict,
+    arguments,
 };
-
-const ALL_CONTRACTS: [Contract; 4] = [Contract::Shell, Contract::Sql, Contract::Fs, Contract::Secret];
 
 /// Rules and contracts, compiled.
 #[derive(Debug)]
@@ -59,8 +57,8 @@ impl Policy {
         if decision.verdict == Verdict::Block {
             return decision;
         }
-        if let Some(refusal) = self.contracts(call, &locator, &self.config.off) {
-            let enforced = if dry_run { self.contracts(call, &locator, &ALL_CONTRACTS) } else { Some(refusal.clone()) };
+        if let Some(refusal) = self.contracts(call, &locator, false) {
+            let enforced = if dry_run { self.contracts(call, &locator, true) } else { Some(refusal.clone()) };
             match enforced {
                 Some(refusal) => return refusal,
                 None if trial.as_ref().is_some_and(|trial| trial.verdict == Verdict::Block) => {}
@@ -73,7 +71,7 @@ impl Policy {
         decision
     }
 
-    fn contracts(&self, call: &Call<'_>, locator: &Locator<'_>, off: &[Contract]) -> Option<Decision> {
+    fn contracts(&self, call: &Call<'_>, locator: &Locator<'_>, all_off: bool) -> Option<Decision> {
         let entries = || self.config.tools.iter().zip(&self.tools).filter(|(_, tools)| tools.contains(call.tool));
         let entries = || entries().map(|(entry, _)| entry);
         let read_only = entries().filter_map(|entry| entry.sql_read_only).max();
@@ -83,8 +81,10 @@ impl Policy {
             locator,
             protected: &self.protected,
             lifts: &self.lifts,
-            off,
+            off: &self.config.off,
+            all_off,
             shell_fuel: &Cell::new(None),
+            joined: &Cell::new(0),
             sql_read_only: read_only.unwrap_or(self.config.sql_read_only),
             sql_dialect: dialect.or(self.config.sql_dialect),
         };

@@ -8,7 +8,8 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
-use crate::rules::{Rule, folder, quoted};
+use crate::config::{folder, quoted};
+use crate::rules::Rule;
 use crate::{ConfigError, Names, RuleConfig, Verdict};
 
 /// Agentic Firewall guarded tools alone, so its allow list does not speak of these.

@@ -3,11 +3,19 @@
 use std::cell::Cell;
 
 use crate::catalog::{self, CONTRACT_RULES, ContractRule};
-use crate::config::suggest;
-use crate::fs::Protected;
-use crate::paths::Locator;
-use crate::rules::{folder, quoted};
+use crate::config::{folder, quoted, suggest};
+use crate::paths::{Locator, SOME_HOME};
+use crate::protected::Protected;
 use crate::{Call, ConfigError, Contract, Decision, Dialect, LiftConfig, ToolSet, Verdict};
+
+/// How sure it is that a text is of the kind that a contract reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Certainty {
+    /// Text that cannot be parsed is refused.
+    Sure,
+    /// It may be something else, so only harm that is recognised counts.
+    Maybe,
+}
 
 /// A contract rule that a call breaks.
 #[derive(Debug)]
@@ -46,7 +54,7 @@ impl Finding {
 
 /// Short, and free of the stand-ins for parts that only the running shell will know.
 fn is_plain(path: &str) -> bool {
-    path.len() <= 256 && !path.contains(char::is_control) && !path.starts_with(crate::fs::SOME_HOME)
+    path.len() <= 256 && !path.contains(char::is_control) && !path.starts_with(SOME_HOME)
 }
 
 #[derive(Debug)]
@@ -91,10 +99,14 @@ pub(crate) struct Guard<'a> {
     pub protected: &'a Protected,
     pub lifts: &'a [Lift],
     pub off: &'a [Contract],
+    /// Every contract is off, as in the enforced part of a dry run.
+    pub all_off: bool,
     pub sql_read_only: bool,
     pub sql_dialect: Option<Dialect>,
     /// What the call's earlier commands left of the work that all of them may take together.
     pub shell_fuel: &'a Cell<Option<usize>>,
+    /// The bytes of working folders that the call's paths were joined to so far.
+    pub joined: &'a Cell<usize>,
 }
 
 impl Guard<'_> {
@@ -104,7 +116,8 @@ impl Guard<'_> {
     }
 
     pub fn flag_path(&self, rule: &'static ContractRule, path: Option<&str>, detail: &str) -> Checked {
-        if self.off.contains(&rule.contract) && !rule.is_always_on() || self.lifts(rule, path) {
+        let is_off = self.all_off || self.off.contains(&rule.contract);
+        if is_off && !rule.is_always_on() || self.lifts(rule, path) {
             return Ok(());
         }
         let mut finding = self.finding(rule, detail);

@@ -2,6 +2,9 @@
 //!
 //! [`Policy::decide`] gives one [`Call`] one [`Decision`]. [`Redactor`] takes secrets out of replies and records.
 //! Nothing here touches a file, a socket or a clock: symlinks are followed through the caller's [`Resolve`].
+//!
+//! `engine` puts a call to the owner's `rules`, and then `arguments` hands each argument to the contract that reads it:
+//! `shell`, `sql`, `fs` or `secret`. `catalog` lists the contracts, and says how to add one.
 
 #![forbid(unsafe_code)]
 
@@ -10,11 +13,13 @@ mod call;
 mod catalog;
 mod config;
 mod engine;
+mod escapes;
 mod firewall;
 mod fs;
 mod glob;
 mod guard;
 mod paths;
+mod protected;
 mod rules;
 mod secret;
 mod shell;
@@ -22,10 +27,8 @@ mod sql;
 mod words;
 
 pub use call::{Call, Decision, Lexical, Origin, Resolve, Verdict};
-pub use catalog::{CONTRACT_RULES, ContractRule};
-pub use config::{
-    ArgumentKind, ConfigError, Contract, Dialect, LiftConfig, Names, PolicyConfig, RuleConfig, ToolConfig,
-};
+pub use catalog::{CONTRACT_RULES, Contract, ContractRule, is_circumstantial};
+pub use config::{ArgumentKind, ConfigError, Dialect, LiftConfig, Names, PolicyConfig, RuleConfig, ToolConfig};
 pub use engine::Policy;
 pub use firewall::FirewallPolicy;
 pub use glob::ToolSet;

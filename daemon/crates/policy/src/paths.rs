@@ -10,6 +10,8 @@ use crate::{Call, Resolve};
 
 /// Linux refuses longer paths.
 pub(crate) const MAX_PATH: usize = 4096;
+/// Stands for `~` when the upstream's home is not known.
+pub(crate) const SOME_HOME: &str = "/home/~";
 /// The most paths that one decision asks its resolver about.
 const MAX_RESOLVED: usize = 20_000;
 

@@ -16,7 +16,7 @@ pub(crate) struct Words(String);
 
 impl Words {
     /// Only a name's end says what it is, and no real name is longer.
-    const MAX: usize = 128;
+    pub const MAX: usize = 128;
 
     pub fn new(name: &str) -> Self {
         let bytes = &name.as_bytes()[name.len().saturating_sub(Self::MAX)..];

@@ -4,11 +4,10 @@ mod roles;
 
 use std::collections::BTreeMap;
 
-use roles::Role;
-pub(crate) use roles::{Certainty, Traits};
+use roles::{Role, Traits};
 use serde_json::{Map, Value};
 
-use crate::guard::{Checked, Finding, Guard};
+use crate::guard::{Certainty, Checked, Finding, Guard};
 use crate::words::{Words, one_of};
 use crate::{ArgumentKind, Origin, fs, secret, shell, sql};
 
@@ -78,7 +77,6 @@ impl Walker<'_> {
     fn object(&self, object: &Map<String, Value>, schema: Option<&Map<String, Value>>, parent: &Place<'_>) -> Checked {
         let properties = schema.and_then(|schema| schema.get("properties"));
         let cwd = first_of(object, &FOLDERS).and_then(Value::as_str).or(parent.cwd);
-        let label = secret::label(object);
         for (name, value) in object {
             let dotted = match parent.dotted {
                 _ if self.overrides.is_empty() => String::new(),
@@ -90,16 +88,11 @@ impl Walker<'_> {
             let chosen =
                 self.overrides.iter().copied().flatten().find(|(known, _)| names_it(known)).map(|(_, kind)| kind);
             let role = match chosen {
-                Some(ArgumentKind::Secret) => Role::Credential,
                 Some(ArgumentKind::Text) if value.is_object() || value.is_array() => {
                     self.prose(value, name).map_err(within(|| shown(name)))?;
                     continue;
                 }
-                Some(ArgumentKind::Text) => Role::Text,
-                Some(ArgumentKind::Shell) => Role::Shell(Certainty::Sure),
-                Some(ArgumentKind::Argv) => Role::Argv,
-                Some(ArgumentKind::Sql) => Role::Sql(Certainty::Sure),
-                Some(ArgumentKind::Path) => Role::Path(Certainty::Sure),
+                Some(&kind) => kind.into(),
                 None if parent.role == Role::Credential => Role::Credential,
                 None if value.is_number() || value.is_boolean() => Role::Text,
                 None => match (self.traits.role(&Words::new(name), object, schema), parent.role) {
@@ -112,8 +105,14 @@ impl Walker<'_> {
                     (role, _) => role,
                 },
             };
-            let place =
-                Place { role, name: secret::name_of(name, label), dotted: &dotted, schema, cwd, siblings: object };
+            let place = Place {
+                role,
+                name: secret::name_of(name, || secret::label(object)),
+                dotted: &dotted,
+                schema,
+                cwd,
+                siblings: object,
+            };
             let key = || match parent.role {
                 // `{"files": {".env": "…"}}`
                 Role::Path(_) => self.text(name, &Place { role: Role::Path(Certainty::Maybe), name: "", ..place }),
@@ -150,7 +149,7 @@ impl Walker<'_> {
             let plural = place.role != Role::Argv && place.name.ends_with('s');
             let lines = plural || words.first().is_some_and(|word| word.contains(' '));
             if !(plural || self.is_tail(place)) {
-                self.run_words(words, place)?;
+                self.command(place, |how| shell::check_argv(self.guard, words, how))?;
             }
             each.role = match place.role {
                 _ if !lines || self.is_tail(place) => Role::Text,
@@ -173,22 +172,20 @@ impl Walker<'_> {
         ARGUMENT_LISTS.contains(&place.name) && first_of(place.siblings, &programs).is_some()
     }
 
-    fn invocation<'p>(&self, place: &Place<'p>) -> shell::Invocation<'p> {
+    /// Runs a check of a command, with what its siblings say about it.
+    fn command(&self, place: &Place<'_>, check: impl FnOnce(&shell::Invocation<'_>) -> Checked) -> Checked {
+        // Only a lifted limit lets the walk go on with no work left, and then each command would copy its siblings in vain.
+        if self.guard.call.origin != Origin::Upstream || self.guard.shell_fuel.get() == Some(0) {
+            return Ok(());
+        }
         let tail = first_of(place.siblings, &ARGUMENT_LISTS).filter(|_| !ARGUMENT_LISTS.contains(&place.name));
-        shell::Invocation {
+        check(&shell::Invocation {
             cwd: place.cwd,
             stdin: first_of(place.siblings, &["stdin", "input"]).and_then(Value::as_str),
             environment: first_of(place.siblings, &["env", "environment"]).and_then(Value::as_object),
             arguments: tail.and_then(Value::as_array).and_then(|items| words_of(items)).unwrap_or_default(),
             rest_of_line: tail.and_then(Value::as_str),
-        }
-    }
-
-    fn run_words(&self, words: Vec<String>, place: &Place<'_>) -> Checked {
-        if self.guard.call.origin != Origin::Upstream {
-            return Ok(());
-        }
-        shell::check_argv(self.guard, words, &self.invocation(place))
+        })
     }
 
     fn text(&self, text: &str, place: &Place<'_>) -> Checked {
@@ -202,13 +199,13 @@ impl Walker<'_> {
             return Ok(());
         }
         match role {
-            Role::Shell(certainty) => shell::check(guard, text, certainty, &self.invocation(place)),
+            Role::Shell(certainty) => self.command(place, |how| shell::check(guard, text, certainty, how)),
             Role::Argv if self.is_tail(place) => Ok(()),
-            Role::Argv => shell::check(guard, text, Certainty::Maybe, &self.invocation(place)),
+            Role::Argv => self.command(place, |how| shell::check(guard, text, Certainty::Maybe, how)),
             Role::Sql(certainty) => sql::check(guard, text, certainty),
-            Role::Path(certainty) => fs::check(guard, &self.traits, place.name, text, certainty, place.cwd),
+            Role::Path(certainty) => fs::check(guard, self.traits.effects, place.name, text, certainty, place.cwd),
             Role::Other if fs::is_written_as_path(text) => {
-                fs::check(guard, &self.traits, place.name, text, Certainty::Maybe, None)
+                fs::check(guard, self.traits.effects, place.name, text, Certainty::Maybe, None)
             }
             Role::Other if sql::is_written_as_sql(text) && place.name == "query" => {
                 sql::check(guard, text, Certainty::Maybe)

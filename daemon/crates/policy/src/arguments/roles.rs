@@ -2,15 +2,10 @@
 
 use serde_json::{Map, Value};
 
+use crate::ArgumentKind;
+use crate::fs::Effects;
+use crate::guard::Certainty;
 use crate::words::{Words, one_of};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Certainty {
-    /// Text that cannot be parsed is refused.
-    Sure,
-    /// It may be something else, so only harm that is recognised counts.
-    Maybe,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -22,6 +17,19 @@ pub(crate) enum Role {
     Other,
     Text,
     Credential,
+}
+
+impl From<ArgumentKind> for Role {
+    fn from(kind: ArgumentKind) -> Self {
+        match kind {
+            ArgumentKind::Shell => Self::Shell(Certainty::Sure),
+            ArgumentKind::Argv => Self::Argv,
+            ArgumentKind::Sql => Self::Sql(Certainty::Sure),
+            ArgumentKind::Path => Self::Path(Certainty::Sure),
+            ArgumentKind::Text => Self::Text,
+            ArgumentKind::Secret => Self::Credential,
+        }
+    }
 }
 
 /// What a tool's name says about it.
@@ -36,12 +44,8 @@ pub(crate) struct Traits {
     searches: bool,
     files: bool,
     /// Its paths are those of a web API.
-    pub remote: bool,
-    pub writes: bool,
-    /// It takes whole folders: moves, copies, packs or sends them.
-    pub carries: bool,
-    /// The source does not stay where it was.
-    pub removes: bool,
+    remote: bool,
+    pub effects: Effects,
 }
 
 impl Traits {
@@ -64,10 +68,12 @@ impl Traits {
                 "help" "retrieve" "recall" "research" "knowledge" "wiki" "tldr" "suggest" "translate");
             traits.files |= one_of!(word, "file" "files" "dir" "directory" "folder" "fs" "filesystem" "path");
             traits.remote |= one_of!(word, "http" "api" "request" "graphql" "vault" "github" "gitlab" "s3" "dropbox");
-            traits.removes |= one_of!(word, "move" "mv" "rename" "delete" "remove" "rm" "rmdir" "unlink" "trash");
-            traits.carries |= one_of!(word, "move" "mv" "rename" "copy" "cp" "zip" "tar" "archive" "compress" "upload"
+            traits.effects.removes |=
+                one_of!(word, "move" "mv" "rename" "delete" "remove" "rm" "rmdir" "unlink" "trash");
+            traits.effects.carries |= one_of!(word, "move" "mv" "rename" "copy" "cp" "zip" "tar" "archive" "compress" "upload"
                 "sync" "link" "symlink");
-            traits.writes |= one_of!(word, "write" "edit" "create" "mkdir" "append" "save" "touch" "chmod" "copy" "cp");
+            traits.effects.writes |=
+                one_of!(word, "write" "edit" "create" "mkdir" "append" "save" "touch" "chmod" "copy" "cp");
             reads |= one_of!(word, "read" "get" "list" "search" "view" "show");
             appliance |= one_of!(word, "ha" "hass" "homeassistant" "openhab" "homebridge" "mqtt" "zigbee" "zigbee2mqtt"
                 "zwave" "tasmota" "vacuum" "thermostat");
@@ -75,7 +81,7 @@ impl Traits {
         }
         // A smart home's `command` is a word for an appliance.
         traits.foreign |= appliance && !executes;
-        traits.writes = (traits.writes || traits.removes) && !reads;
+        traits.effects.writes = (traits.effects.writes || traits.effects.removes) && !reads;
         let has = |name| schema.and_then(|schema| schema.get("properties")?.get(name)).is_some();
         traits.remote |= has("owner") && has("repo") || has("method") && !traits.files;
         traits
@@ -124,13 +130,13 @@ impl Traits {
         if one_of!(last, "script" "scripts" "code" "snippet") || one_of!(name.as_str(), "script content" "script body")
         {
             return match language(siblings) {
-                Some(role) if self.runs || self.shell || last != "code" && !self.writes => role,
+                Some(role) if self.runs || self.shell || last != "code" && !self.effects.writes => role,
                 Some(_) => Role::Text,
                 None if sql_tool => Role::Sql(Maybe),
                 None if has(|word| one_of!(word, "shell" "bash" "sh")) || described.shell => Role::Shell(Sure),
                 None if self.foreign => Role::Text,
                 None if self.shell => Role::Shell(Sure),
-                None if self.runs || last != "code" && !self.writes => Role::Shell(Maybe),
+                None if self.runs || last != "code" && !self.effects.writes => Role::Shell(Maybe),
                 None => Role::Text,
             };
         }

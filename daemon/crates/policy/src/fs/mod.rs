@@ -8,33 +8,27 @@ use std::path::{Path, PathBuf};
 pub(crate) use names::is_client_config;
 
 use crate::Origin;
-use crate::arguments::{Certainty, Traits};
 use crate::catalog::{CLIENT_CONFIG, ContractRule, GIT_CONFIG, OUTSIDE_ROOTS, OWN_FILES, READ_ONLY_ROOT, UNRESOLVED};
-use crate::guard::{Checked, Guard};
-use crate::paths::{self, MAX_PATH, is_under, normalize};
+use crate::guard::{Certainty, Checked, Guard};
+use crate::paths::{self, MAX_PATH, SOME_HOME, is_under, normalize};
 use crate::words::{Words, one_of};
 
-/// Stands for `~` when the upstream's home is not known.
-pub(crate) const SOME_HOME: &str = "/home/~";
+/// A long working folder is read again for each path that starts from it.
+const MAX_JOINED: usize = 4 << 20;
 
-/// Hearthgate's own files, wherever the owner put them.
-#[derive(Debug)]
-pub(crate) struct Protected(Vec<String>);
-
-impl Protected {
-    pub fn new(paths: &[PathBuf]) -> Self {
-        Self(paths.iter().map(|path| normalize(&path.to_string_lossy()).into_owned()).collect())
-    }
-
-    /// Whether moving or deleting `folder` would take one of them along.
-    pub fn lies_in(&self, folder: &str) -> bool {
-        self.0.iter().any(|own| is_under(own, folder))
-    }
+/// What a tool does with its paths, going by its name.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Effects {
+    pub writes: bool,
+    /// It takes whole folders: moves, copies, packs or sends them.
+    pub carries: bool,
+    /// The source does not stay where it was.
+    pub removes: bool,
 }
 
 /// The rule that a normalized path breaks by its name alone.
 pub(crate) fn sensitive(guard: &Guard<'_>, path: &str) -> Option<&'static ContractRule> {
-    let own = |path: &str| guard.protected.0.iter().any(|own| is_under(path, own));
+    let own = |path: &str| guard.protected.holds(path);
     let rule = if own(path) { Some(OWN_FILES) } else { names::sensitive(&path.to_ascii_lowercase()) };
     // An upstream's private home may lie in our state folder, and is the upstream's to use.
     let home = guard.call.home.and_then(Path::to_str).filter(|home| rule == Some(OWN_FILES) && is_under(path, home));
@@ -64,7 +58,7 @@ fn is_file_url(text: &str) -> bool {
 /// Checks the path `text`, from the argument `name`. `folder` is the working folder that a sibling argument gives.
 pub(crate) fn check(
     guard: &Guard<'_>,
-    traits: &Traits,
+    effects: Effects,
     name: &str,
     text: &str,
     certainty: Certainty,
@@ -89,19 +83,25 @@ pub(crate) fn check(
         return guard.flag(UNRESOLVED, "it holds a NUL or is longer than 4096 bytes");
     }
     let is_source = words.iter().any(|word| one_of!(word, "source" "sources" "src" "from" "input" "template"));
-    let checker = Names { guard, traits };
+    let checker = Names { guard, effects };
     checker.spellings(path)?;
     if url.is_some() && text.len() <= MAX_PATH {
         // A server that only cuts the scheme off reads `#` and `?` as part of the path.
         checker.spellings(&text.trim()["file:".len()..])?;
     }
     if let Some(folder) = folder.filter(|folder| *folder != text && !path.starts_with(['/', '~'])) {
-        checker.spellings(&format!("{}/{path}", &folder[..folder.floor_char_boundary(MAX_PATH)]))?;
+        let folder = &folder[..folder.floor_char_boundary(MAX_PATH)];
+        guard.joined.update(|joined| joined + folder.len());
+        if guard.joined.get() > MAX_JOINED {
+            guard.flag(UNRESOLVED, "the working folder, once for each relative path, comes to more than 4 MiB")?;
+        } else {
+            checker.spellings(&format!("{folder}/{path}"))?;
+        }
     }
     if !local {
         return Ok(());
     }
-    let writes = !guard.call.read_only && traits.writes && (traits.removes || !is_source);
+    let writes = !guard.call.read_only && effects.writes && (effects.removes || !is_source);
     // Some servers take `~` for the home folder and some for a name, and some try each root in turn.
     if !path.starts_with('/') && !paths::is_windows(path) {
         for base in guard.locator.roots().take(8).chain(guard.call.cwd) {
@@ -134,7 +134,7 @@ pub(crate) fn check(
 
 struct Names<'a> {
     guard: &'a Guard<'a>,
-    traits: &'a Traits,
+    effects: Effects,
 }
 
 impl Names<'_> {
@@ -162,12 +162,12 @@ impl Names<'_> {
     }
 
     fn one(&self, path: &str) -> Checked {
-        let Self { guard, traits } = self;
+        let Self { guard, effects } = self;
         let rule = match () {
-            () if traits.removes && guard.protected.lies_in(path) => Some(OWN_FILES),
-            () if traits.writes && !guard.call.read_only && is_client_config(path) => Some(CLIENT_CONFIG),
-            () if traits.carries && path.rsplit('/').next() == Some(".git") => Some(GIT_CONFIG),
-            () if traits.carries => sensitive_tree(guard, path),
+            () if effects.removes && guard.protected.lies_in(path) => Some(OWN_FILES),
+            () if effects.writes && !guard.call.read_only && is_client_config(path) => Some(CLIENT_CONFIG),
+            () if effects.carries && path.rsplit('/').next() == Some(".git") => Some(GIT_CONFIG),
+            () if effects.carries => sensitive_tree(guard, path),
             () => sensitive(guard, path),
         };
         rule.map_or(Ok(()), |rule| guard.flag_path(rule, Some(path), ""))

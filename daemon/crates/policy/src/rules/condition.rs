@@ -7,9 +7,9 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::select::select;
-use crate::ConfigError;
-use crate::config::suggest;
+use crate::config::{folder, suggest};
 use crate::paths::{self, Locator};
+use crate::{Call, ConfigError, Lexical};
 
 const TESTS: [&str; 10] =
     ["under", "glob", "regex", "equals", "one_of", "min", "max", "min_length", "max_length", "optional"];
@@ -134,8 +134,8 @@ impl Condition {
 
     fn contradicts_itself(&self) -> bool {
         let arguments = Map::new();
-        let call = crate::Call::new("", "", &arguments);
-        let locator = Locator::new(&call, &crate::Lexical);
+        let call = Call::new("", "", &arguments);
+        let locator = Locator::new(&call, &Lexical);
         let passes = |value| self.tests.iter().all(|test| test.passes(value, Doubt::Fails, &locator) == Some(true));
         let has = |kind: fn(&Test) -> bool| self.tests.iter().any(kind);
         has(|test| matches!(test, Test::Range(_))) && has(|test| matches!(test, Test::Under(_) | Test::Glob(_)))
@@ -163,7 +163,7 @@ impl Condition {
         self.values(arguments).iter().any(Option::is_some)
     }
 
-    pub fn holds(&self, call: &crate::Call<'_>, doubt: Doubt, locator: &Locator<'_>) -> bool {
+    pub fn holds(&self, call: &Call<'_>, doubt: Doubt, locator: &Locator<'_>) -> bool {
         std::iter::once(call.arguments).chain(call.spellings).any(|arguments| self.holds_in(arguments, doubt, locator))
     }
 
@@ -233,24 +233,6 @@ fn same(a: &Value, b: &Value) -> bool {
         },
         _ => a == b,
     }
-}
-
-/// A folder from the config, normalized.
-pub(crate) fn folder(key: &str, text: &str) -> Result<String, ConfigError> {
-    let text = text.trim();
-    let (problem, fix) = if paths::is_windows(text) {
-        (
-            "is a Windows path",
-            "Hearthgate runs on Linux, so a Windows or macOS desktop needs a Linux host: name a folder there",
-        )
-    } else if !text.starts_with('/') {
-        ("is not an absolute path", "write it in full, from `/`")
-    } else if text.contains('*') {
-        ("holds a `*`", "name the folder alone, which covers all that is in it")
-    } else {
-        return Ok(paths::normalize(text).into_owned());
-    };
-    Err(ConfigError::new(key, format!("{text:?} {problem}"), fix))
 }
 
 fn globs(patterns: &[&str]) -> Result<GlobSet, globset::Error> {

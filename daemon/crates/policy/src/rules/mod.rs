@@ -5,9 +5,10 @@ mod select;
 
 use std::collections::{BTreeSet, HashMap};
 
-pub(crate) use condition::folder;
 use condition::{Condition, Doubt};
 
+use crate::catalog::is_circumstantial;
+use crate::config::quoted;
 use crate::paths::Locator;
 use crate::{Call, ConfigError, Decision, RuleConfig, ToolSet, Verdict};
 
@@ -44,6 +45,9 @@ impl Rule {
         }
         if !config.when.is_empty() && config.when == config.unless {
             return error("`unless` takes back all that `when` matches", "remove one of them");
+        }
+        if config.id.as_deref().is_some_and(is_circumstantial) {
+            return error("ids that start so are Hearthgate's own", "write a dash in place of the dot");
         }
         let (mut when, mut unless) = (Vec::new(), Vec::new());
         condition::compile(&format!("{key}.when"), "", &config.when, &mut when)?;
@@ -121,11 +125,6 @@ impl Rule {
             would: None,
         }
     }
-}
-
-/// Text as a TOML string, whose escapes are JSON's.
-pub(crate) fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
 }
 
 fn allow_rule(call: &Call<'_>) -> String {

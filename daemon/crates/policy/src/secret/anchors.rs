@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use super::marker;
 use super::vendors::{VENDORS, Vendor};
 
 #[derive(Clone, Copy)]
@@ -26,9 +27,11 @@ pub(super) enum Anchor {
     EncodedPem,
     /// A program, with the short flag that takes its password.
     Program(&'static str),
+    /// An earlier redaction, whose words are no secret's name.
+    Marker,
 }
 
-const OTHERS: [(Anchor, &[&str]); 14] = [
+const OTHERS: [(Anchor, &[&str]); 15] = [
     (
         Anchor::Name,
         &["pass", "pwd", "secret", "token", "key", "auth", "cred", "bearer", "cookie", "psk", "sig=", "identified"],
@@ -46,6 +49,7 @@ const OTHERS: [(Anchor, &[&str]); 14] = [
     (Anchor::Program("-a"), &["redis-cli"]),
     (Anchor::Program("-u"), &["curl "]),
     (Anchor::Program("-P"), &["mosquitto_", "ipmitool", "sqlcmd"]),
+    (Anchor::Marker, &[marker::START]),
 ];
 
 const SLOTS: usize = 1 << 16;
@@ -55,6 +59,8 @@ struct Literal {
     bytes: &'static [u8],
     /// Where the three bytes that are looked for start.
     offset: usize,
+    /// Its first eight bytes, folded, and a mask for as many as it has. One comparison turns most look-alikes away.
+    head: (u64, u64),
     anchor: Anchor,
 }
 
@@ -67,6 +73,12 @@ struct Table {
 /// Hashes the low three bytes.
 fn slot(bytes: u32) -> usize {
     (bytes.wrapping_mul(0x9E37_7900) >> 16) as usize
+}
+
+/// Up to eight bytes, with the bit set that tells a small letter from a capital.
+fn folded(bytes: &[u8]) -> u64 {
+    let short = || bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    bytes.first_chunk().map_or_else(short, |eight| u64::from_le_bytes(*eight)) | 0x2020_2020_2020_2020
 }
 
 /// Where a literal's three rarest bytes start, going by English and source code.
@@ -85,6 +97,8 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     for (literal, anchor) in others.chain(vendors) {
         let (bytes, offset) = (literal.as_bytes(), rarest(literal.as_bytes()));
         let gram = u32::from_le_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], 0]);
+        let mask = u64::MAX >> (8 * 8_usize.saturating_sub(bytes.len()));
+        let head = (folded(bytes) & mask, mask);
         // Lower case, Capitalised and UPPER CASE.
         let upper = u32::from_le_bytes(gram.to_le_bytes().map(|byte| byte.to_ascii_uppercase()));
         let cases = [gram, gram & !0xff | upper & 0xff, upper];
@@ -95,7 +109,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
                 *group = u8::try_from(table.groups.len()).unwrap_or(u8::MAX);
                 table.groups.resize_with(usize::from(*group) + 1, Vec::new);
             }
-            table.groups[usize::from(*group)].push(Literal { bytes, offset, anchor });
+            table.groups[usize::from(*group)].push(Literal { bytes, offset, head, anchor });
         }
     }
     table
@@ -103,6 +117,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 
 impl Table {
     /// The first place from `at` whose three bytes are in the table, and their group.
+    #[inline(always)]
     fn next(&self, text: &[u8], mut at: usize) -> Option<(usize, u8)> {
         // A block of fixed length is unrolled, and read with no bounds checks.
         while let Some(block) = text.get(at..)?.first_chunk::<{ BLOCK + 3 }>() {
@@ -119,16 +134,24 @@ impl Table {
     }
 }
 
+/// Where [`each`] may start, unless the text has no anchor.
+#[inline]
+pub(super) fn first(text: &[u8]) -> Option<usize> {
+    TABLE.next(text, 0).map(|(at, _)| at)
+}
+
 /// Calls `found` with each anchor's start and end. It answers with the place to go on from.
-pub(super) fn each(text: &[u8], mut found: impl FnMut(Anchor, usize, usize) -> usize) {
+pub(super) fn each(text: &[u8], mut from: usize, mut found: impl FnMut(Anchor, usize, usize) -> usize) {
     let table = &*TABLE;
-    let (mut from, mut floor) = (0, 0);
+    let mut floor = 0;
     while let Some((at, group)) = table.next(text, from) {
-        for Literal { bytes, offset, anchor } in &table.groups[usize::from(group)] {
+        for Literal { bytes, offset, head: (head, mask), anchor } in &table.groups[usize::from(group)] {
             let Some(start) = at.checked_sub(*offset).filter(|start| *start >= floor) else { continue };
+            if folded(&text[start..]) & mask != *head {
+                continue;
+            }
             let Some(here) = text.get(start..start + bytes.len()) else { continue };
-            let alike = here.iter().zip(*bytes).all(|(a, b)| a | 0x20 == b | 0x20);
-            if alike && (matches!(anchor, Anchor::Name) || here == *bytes) {
+            if matches!(anchor, Anchor::Name) && here.eq_ignore_ascii_case(bytes) || here == *bytes {
                 floor = floor.max(found(*anchor, start, start + bytes.len()));
             }
         }

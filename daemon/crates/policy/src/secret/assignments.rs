@@ -9,7 +9,7 @@ use super::urls;
 
 const LONGEST_NAME: usize = 64;
 /// No generated secret is shorter.
-const SHORTEST_RANDOM: usize = 12;
+pub(super) const SHORTEST_RANDOM: usize = 12;
 
 fn in_name(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
@@ -105,16 +105,13 @@ fn value(text: &[u8], from: usize, stops: &[u8]) -> (Range<usize>, bool) {
 
 /// Where the credential starts in `Bearer abc`.
 fn after_scheme(text: &[u8], from: usize) -> usize {
+    if !matches!(text.get(from).map(u8::to_ascii_lowercase), Some(b'a' | b'b' | b'n' | b's' | b't')) {
+        return from;
+    }
     let schemes = ["bearer ", "basic ", "token ", "bot ", "apikey ", "api-key ", "ssws ", "negotiate ", "base64:"];
     let starts =
         |scheme: &&&str| text[from..].get(..scheme.len()).is_some_and(|s| s.eq_ignore_ascii_case(scheme.as_bytes()));
     from + schemes.iter().find(starts).map_or(0, |scheme| scheme.len())
-}
-
-/// A cheap test that spares most strings the look at their name.
-pub(super) fn may_be_random(text: &[u8]) -> bool {
-    let value = text[after_scheme(text, 0)..].trim_ascii();
-    value.len() >= SHORTEST_RANDOM && value.iter().take(256).all(u8::is_ascii_graphic)
 }
 
 fn is_generated(value: &[u8], says: Says) -> bool {
@@ -153,10 +150,29 @@ pub(super) fn whole_value(text: &[u8], says: Says, mode: Mode) -> Option<Range<u
     accepts(&text[range.clone()], says, mode).then_some(range)
 }
 
+/// A quick test that turns away most names in code and prose, by what comes after them.
+fn may_be_followed_by_value(after: &[u8], mode: Mode) -> bool {
+    match after {
+        [] | [b'.' | b')' | b';' | b'<' | b'[' | b'/', ..] => false,
+        // A short word, unless it ties a value to the name or is a scheme.
+        [b' ', word @ ..] if mode == Mode::Certain => {
+            let length = word.iter().take(SHORTEST_RANDOM).take_while(|byte| byte.is_ascii_lowercase()).count();
+            !(1..SHORTEST_RANDOM).contains(&length)
+                || word.get(length) != Some(&b' ')
+                || matches!(&word[..length], b"is" | b"by")
+                || after_scheme(word, 0) > 0
+        }
+        _ => true,
+    }
+}
+
 /// The secret, if any, after the name that holds the anchor at `at`. `read_to` is moved past what was read in vain.
 pub(super) fn named(text: &[u8], at: usize, mode: Mode, read_to: &mut usize) -> Option<Hit> {
     let end = run_end(text, at, in_name);
     *read_to = end;
+    if !may_be_followed_by_value(&text[end..], mode) {
+        return None;
+    }
     let mut start = run_start(text, at, LONGEST_NAME, in_name);
     start += usize::from(matches!(text[start.saturating_sub(1)..], [b'\\', b'n' | b't', ..]) && start < at);
     let (tie, from) = tie(text, start..end)?;

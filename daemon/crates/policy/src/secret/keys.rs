@@ -58,6 +58,7 @@ pub(super) fn private_key(text: &[u8], anchor: Anchor, at: Range<usize>, read_to
         }
         _ => {
             let start = run_start(text, at.start, 8, is_base64);
+            *read_to = run_end(text, start, is_base64);
             start..body_end(text, start)?
         }
     };

@@ -2,7 +2,9 @@
 
 mod anchors;
 mod assignments;
+mod json;
 mod keys;
+mod marker;
 mod names;
 mod randomness;
 mod redact;
@@ -10,6 +12,7 @@ mod scan;
 mod urls;
 mod vendors;
 
+pub use marker::contains_marker;
 pub use names::is_secret_name;
 pub use redact::{Redactor, credentials_in};
 use scan::{Kind, Mode};
@@ -18,18 +21,6 @@ use serde_json::{Map, Value};
 use crate::Origin;
 use crate::catalog::{CONNECTION, JWT, NAMED_SECRET, PRIVATE_KEY, VENDOR_KEY, WRITE_BACK};
 use crate::guard::{Checked, Guard};
-
-/// A redaction reads `[hearthgate:redacted:KIND]`, which needs no escaping in JSON or in quotes.
-const MARKER: &str = "[hearthgate:redacted:";
-
-/// Whether `text` carries a redaction of ours, also inside a URL that was encoded since.
-pub fn contains_marker(text: &str) -> bool {
-    static FINDER: std::sync::LazyLock<memchr::memmem::Finder<'_>> =
-        std::sync::LazyLock::new(|| memchr::memmem::Finder::new("redacted"));
-    let follows_our_name =
-        |at| ["hearthgate:", "hearthgate%3A", "hearthgate%3a"].iter().any(|s| text[..at].ends_with(s));
-    FINDER.find_iter(text.as_bytes()).any(follows_our_name)
-}
 
 pub(crate) fn check_marker(guard: &Guard<'_>, text: &str) -> Checked {
     let changes = !guard.call.read_only && guard.call.origin != Origin::Host;
@@ -58,13 +49,13 @@ pub(crate) fn label(object: &Map<String, Value>) -> Option<&str> {
 }
 
 /// The name that the value under `key` goes by.
-pub(crate) fn name_of<'n>(key: &'n str, label: Option<&'n str>) -> &'n str {
-    label.filter(|_| key.eq_ignore_ascii_case("value")).unwrap_or(key)
+pub(crate) fn name_of<'n>(key: &'n str, label: impl FnOnce() -> Option<&'n str>) -> &'n str {
+    key.eq_ignore_ascii_case("value").then(label).flatten().unwrap_or(key)
 }
 
 /// The flag in `["--password", …]`, for the item after it.
 pub(crate) fn flag_before(items: &[Value], index: usize) -> Option<&str> {
     let flag = items.get(index.checked_sub(1)?)?.as_str()?;
-    let is_value = !items.get(index)?.as_str().is_some_and(|item| item.starts_with("--"));
-    (flag.starts_with('-') && !flag.contains(['=', ' ']) && is_value && is_secret_name(flag)).then_some(flag)
+    let is_value = || !items[index].as_str().is_some_and(|item| item.starts_with("--"));
+    (flag.starts_with('-') && !flag.contains(['=', ' ']) && is_value() && is_secret_name(flag)).then_some(flag)
 }

@@ -1,5 +1,6 @@
 //! Names that say "secret".
 
+use super::marker;
 use crate::words::{Words, one_of};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,8 +16,20 @@ pub fn is_secret_name(name: &str) -> bool {
     says(name).is_some_and(|says| says != Says::Perhaps)
 }
 
+/// A quick test that spares most names the cutting into words. Each word that [`says`] accepts holds one of these.
+fn may_say_secret(name: &str) -> bool {
+    name.as_bytes().array_windows().any(|letters| {
+        let letters = letters.map(|byte| byte | 0x20);
+        one_of!(&letters, b"pas" b"pwd" b"psk" b"ecr" b"tok" b"key" b"uth" b"red" b"oki" b"bea" b"sig")
+    })
+}
+
 pub(super) fn says(name: &str) -> Option<Says> {
-    let words = Words::new(name);
+    let name = &name[name.ceil_char_boundary(name.len().saturating_sub(Words::MAX))..];
+    if !may_say_secret(name) {
+        return None;
+    }
+    let words = Words::new(marker::after_last(name));
     let mut words =
         words.iter().rev().map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit())).skip_while(|word| {
             one_of!(*word, "" "v" "value" "val" "base" "b" "hex" "string" "str" "plain" "raw" "prod" "production" "dev"

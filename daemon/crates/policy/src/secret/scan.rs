@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::anchors::{self, Anchor};
 use super::vendors::{Tail, VENDORS, Vendor};
-use super::{assignments, keys, names, urls};
+use super::{assignments, keys, marker, names, urls};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -54,39 +54,43 @@ pub(super) fn starts_word(text: &[u8], at: usize) -> bool {
 }
 
 /// The secrets in `text`, which stands under `name`. They may overlap.
+#[inline]
 pub(super) fn find(name: &str, text: &str, mode: Mode) -> Vec<Hit> {
     let text = text.as_bytes();
-    let mut scan = Scan {
-        text,
-        mode,
-        hits: Vec::new(),
-        refused: Vec::new(),
-        names_from: 0,
-        flags_from: 0,
-        jwt_from: 0,
-        keys_from: 0,
-    };
-    anchors::each(text, |anchor, start, end| match scan.at(anchor, start, end) {
-        Some(hit) => {
-            // What lies between the anchor and its value may hold another secret.
-            let next = if hit.range.start <= end + 8 { hit.range.end } else { end };
-            scan.hits.push(hit);
-            next
-        }
-        None => 0,
-    });
-    if !name.is_empty() && (mode == Mode::Strict || assignments::may_be_random(text)) {
-        let whole = names::says(name).and_then(|says| assignments::whole_value(text, says, mode));
-        scan.hits.extend(whole.map(|range| Hit { range, kind: Kind::Named }));
+    // Most strings in a structured reply are short and hold no anchor, and then setting a scan up is most of the work.
+    let mut hits = anchors::first(text).map_or_else(Vec::new, |from| anchored(text, from, mode));
+    if (mode == Mode::Strict || text.len() >= assignments::SHORTEST_RANDOM)
+        && let Some(range) = names::says(name).and_then(|says| assignments::whole_value(text, says, mode))
+    {
+        hits.push(Hit { range, kind: Kind::Named });
     }
-    scan.hits
+    hits
+}
+
+fn anchored(text: &[u8], from: usize, mode: Mode) -> Vec<Hit> {
+    let mut scan = Scan { text, mode, refused: Vec::new(), names_from: 0, flags_from: 0, jwt_from: 0, keys_from: 0 };
+    let (mut hits, mut marked) = (Vec::new(), 0..0);
+    anchors::each(text, from, |anchor, start, end| {
+        if let Anchor::Marker = anchor {
+            marked = start..start + marker::length(&text[start..]).unwrap_or(0);
+            return marked.end;
+        }
+        let Some(mut hit) = scan.at(anchor, start, end) else { return 0 };
+        // What lies between the anchor and its value may hold another secret.
+        let next = if hit.range.start <= end + 8 { hit.range.end } else { end };
+        if marked.contains(&hit.range.start) {
+            hit.range.start = marked.end;
+        }
+        hits.extend((!hit.range.is_empty()).then_some(hit));
+        next
+    });
+    hits
 }
 
 /// Each `…_from` keeps a kind of anchor from reading the same bytes again, so that time stays linear.
 struct Scan<'t> {
     text: &'t [u8],
     mode: Mode,
-    hits: Vec<Hit>,
     /// For each vendor, the end of the last tail that it refused.
     refused: Vec<usize>,
     names_from: usize,
@@ -128,7 +132,8 @@ impl Scan<'_> {
             None if vendor.tail == Tail::Url || starts_word(text, start) => start,
             None => return None,
         };
-        if self.refused.get(index).is_some_and(|&until| start < until) {
+        let is_long_enough = text.get(end + vendor.shortest - 1).is_some_and(|&byte| vendor.tail.holds(byte));
+        if !is_long_enough || self.refused.get(index).is_some_and(|&until| start < until) {
             return None;
         }
         let run = run_end(text, end, |byte| vendor.tail.holds(byte));

@@ -130,7 +130,7 @@ impl Shell<'_> {
                 Redirect::Here(body) => input = Some(self.string(body.get().map_or(&[], Vec::as_slice))?),
                 Redirect::Read(word) => {
                     let file = self.string(word)?;
-                    input = Some(if keeps_input_to_itself(stage) { self.content(&file) } else { self.read(&file)? });
+                    input = Some(if keeps_input_to_itself(stage) { self.content(&file)? } else { self.read(&file)? });
                 }
                 Redirect::Write { .. } => {}
             }

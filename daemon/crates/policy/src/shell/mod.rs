@@ -14,11 +14,9 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
-use crate::arguments::Certainty;
 use crate::catalog::SHELL_UNPARSED;
-use crate::guard::{Checked, Guard};
+use crate::guard::{Certainty, Checked, Guard};
 use text::cleared;
-pub(crate) use text::unescape;
 
 /// The work that following a command may take, in bytes handled, on top of eight for each byte of its text.
 const FUEL: usize = 32 << 20;
@@ -142,15 +140,18 @@ fn start(
             shell.set(name, cleared(value).into_owned());
         }
     }
-    for folder in guard.call.cwd.and_then(|cwd| cwd.to_str()).into_iter().chain(invocation.cwd) {
+    let mut folders = guard.call.cwd.and_then(|cwd| cwd.to_str()).into_iter().chain(invocation.cwd);
+    let entered = folders.try_for_each(|folder| {
         let in_home = folder.strip_prefix('~').map(|rest| format!("{}/{rest}", shell.home()));
-        shell.change_folder(&cleared(in_home.as_deref().unwrap_or(folder)));
-    }
-    let result = shell.spend(shared).and_then(|()| follow(&mut shell, &stdin));
+        shell.change_folder(&cleared(in_home.as_deref().unwrap_or(folder)))
+    });
+    let result = entered.and_then(|()| shell.spend(shared)).and_then(|()| follow(&mut shell, &stdin));
+    // Work that was only charged so far may have used up the last of it.
+    let result = result.and_then(|_| shell.spend(0));
     guard.shell_fuel.set(Some(shell.fuel));
     match result {
         // Running into a limit ends the walk whether or not the owner has lifted the rule.
         Err(finding) if finding.rule == SHELL_UNPARSED && guard.flag(SHELL_UNPARSED, "").is_ok() => Ok(()),
-        result => result.map(drop),
+        result => result,
     }
 }

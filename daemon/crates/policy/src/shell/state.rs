@@ -4,9 +4,8 @@ use super::Shell;
 use super::syntax::{MAX_DEPTH, TOO_BIG, TOO_DEEP};
 use super::text::{FETCHED, LOCAL, UNKNOWN};
 use crate::catalog::SHELL_UNPARSED;
-use crate::fs::SOME_HOME;
 use crate::guard::Checked;
-use crate::paths::normalize;
+use crate::paths::{MAX_PATH, SOME_HOME, normalize};
 
 /// The working folder is kept as a variable that no command can name.
 pub(super) const FOLDER: &str = ".";
@@ -99,29 +98,24 @@ impl Shell<'_> {
     }
 
     /// An argument as a normalized path: absolute if it is written so or the working folder is known.
-    pub(super) fn path(&mut self, argument: &str) -> String {
+    pub(super) fn path(&mut self, argument: &str) -> Checked<String> {
         let folder = if argument.starts_with(['/', UNKNOWN, FETCHED, LOCAL]) { None } else { self.get(FOLDER) };
         let path = folder.map_or_else(
             || normalize(argument).into_owned(),
             |folder| normalize(&format!("{folder}/{argument}")).into_owned(),
         );
-        // The next `spend` reports it.
-        self.fuel = self.fuel.saturating_sub(path.len());
+        self.spend(path.len())?;
         let beyond_link = path.strip_prefix("/proc/").and_then(|rest| rest.split_once('/')?.1.strip_prefix("root/"));
-        beyond_link.map(|rest| format!("/{rest}")).unwrap_or(path)
+        Ok(beyond_link.map(|rest| format!("/{rest}")).unwrap_or(path))
     }
 
-    pub(super) fn change_folder(&mut self, argument: &str) {
-        let path = self.path(argument);
-        self.set(
-            FOLDER,
-            if path.is_empty() {
-                ".".to_owned()
-            } else if path.len() > 4096 {
-                UNKNOWN.to_string()
-            } else {
-                path
-            },
-        );
+    pub(super) fn change_folder(&mut self, argument: &str) -> Checked {
+        let folder = match self.path(argument)? {
+            path if path.is_empty() => ".".to_owned(),
+            path if path.len() > MAX_PATH => UNKNOWN.to_string(),
+            path => path,
+        };
+        self.set(FOLDER, folder);
+        Ok(())
     }
 }

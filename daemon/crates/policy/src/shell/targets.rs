@@ -1,7 +1,7 @@
 //! What it means to read, write, delete or stop a thing, by what that thing is.
 
 use super::Shell;
-use super::text::{BENEATH, FETCHED, LOCAL, UNKNOWN, base_name, is_known};
+use super::text::{BENEATH, FETCHED, LOCAL, UNKNOWN, base_name};
 use crate::catalog::{
     BLOCK_DEVICE, CLIENT_CONFIG, ContractRule, DELETE_ROOT, DOTENV, FIREWALL, OWN_FILES, SENSITIVE_FILE, STOP_AUDIT,
     SYSTEM_FILE, WIPE_LOGS,
@@ -82,11 +82,6 @@ fn emptied(mut path: &str) -> &str {
         path = folder;
     }
     path
-}
-
-/// A folder that every program shares and that is there to be emptied, so emptying it is not aimed at our files.
-fn is_scratch(folder: &str) -> bool {
-    one_of!(folder, "/tmp" "/var/tmp" "/dev/shm" "/var/cache") || folder.ends_with("/.cache")
 }
 
 fn is_user_name(name: &str) -> bool {
@@ -203,7 +198,7 @@ impl Shell<'_> {
 
     /// Judges showing or sending a file, or with `whole` a folder.
     pub(super) fn expose(&mut self, file: &str, whole: bool) -> Checked {
-        let path = self.path(from_file_url(file).as_deref().unwrap_or(file));
+        let path = self.path(from_file_url(file).as_deref().unwrap_or(file))?;
         self.spend(64)?;
         match self.sensitivity(&path, whole) {
             Some(rule) if rule == DOTENV && self.exporting => Ok(()),
@@ -218,11 +213,11 @@ impl Shell<'_> {
 
     pub(super) fn read(&mut self, file: &str) -> Checked<String> {
         self.expose(file, false)?;
-        Ok(self.content(file))
+        self.content(file)
     }
 
-    pub(super) fn content(&mut self, file: &str) -> String {
-        let path = self.path(file);
+    pub(super) fn content(&mut self, file: &str) -> Checked<String> {
+        let path = self.path(file)?;
         let content = match self.files.get(&path) {
             Some(content) => content.clone(),
             None if path == "/dev/null" => String::new(),
@@ -231,12 +226,12 @@ impl Shell<'_> {
             None if path.ends_with(".pid") => format!("{UNKNOWN}{}", base_name(&path)),
             None => LOCAL.to_string(),
         };
-        self.fuel = self.fuel.saturating_sub(content.len());
-        content
+        self.spend(content.len())?;
+        Ok(content)
     }
 
     pub(super) fn overwrite_device(&mut self, file: &str) -> Checked {
-        let path = self.path(file);
+        let path = self.path(file)?;
         if is_block_device(&path) { self.guard.flag_path(BLOCK_DEVICE, Some(&path), "") } else { Ok(()) }
     }
 
@@ -259,7 +254,7 @@ impl Shell<'_> {
             return Ok(());
         }
         self.overwrite_device(file)?;
-        let path = self.path(file);
+        let path = self.path(file)?;
         self.alter(&path)?;
         // A program may start its own log afresh.
         let least = if content.trim().is_empty() { Log::Program } else { Log::System };
@@ -278,7 +273,7 @@ impl Shell<'_> {
     }
 
     pub(super) fn delete(&mut self, file: &str, recursive: bool) -> Checked {
-        let path = self.path(file);
+        let path = self.path(file)?;
         self.spend(64)?;
         if file.is_empty() {
             return Ok(());
@@ -293,9 +288,9 @@ impl Shell<'_> {
         if log(&path).is_some() {
             self.guard.flag_path(WIPE_LOGS, Some(emptied(&path)), "")?;
         }
-        let folder = emptied(&path);
-        let holds_ours = || self.guard.protected.lies_in(folder) && !is_scratch(folder);
-        if recursive && path.starts_with('/') && is_known(&path) && holds_ours() {
+        // `find` reaches everything beneath its folder, hidden or not.
+        let (tree, takes_tree) = if path.ends_with(BENEATH) { (emptied(&path), true) } else { (&*path, recursive) };
+        if takes_tree && tree.starts_with('/') && self.guard.protected.lies_in(tree) {
             self.guard.flag_path(OWN_FILES, Some(&path), "")?;
         }
         self.alter(&path)

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::changes::table_name;
-use super::expressions::{Comparison, bare, constant_truth, depends_on_row, same, spell, split, split_where};
+use super::expressions::{Comparison, bare, constant_truth, depends_on_row, same, spell, spelled, split, split_where};
 use super::statement::is_at;
 use super::syntax::{Token, Tokens};
 use crate::Dialect;
@@ -44,11 +44,15 @@ impl Scope<'_> {
         matches!(self.truth(condition), Truth::Always | Truth::AllOrNone)
     }
 
-    /// `||` is MySQL's `OR` and the others' way to join text. With no dialect set, `… || 1` is taken for the former.
+    /// `||` is MySQL's `OR` and the others' way to join text. With no dialect set, `… || 1` and `1 || …` are taken for the former.
     fn is_or(self, tokens: &Tokens<'_>, at: usize) -> bool {
         let is_truth = |token: &Token<'_>| matches!(token, Token::Number(_)) || token.is("TRUE");
         let follows_text = || at > 0 && matches!(tokens[at - 1], Token::Text(_)) && !is_at(tokens, at + 2, &["="]);
-        let reads_as_or = || tokens.get(at + 1).is_some_and(is_truth) && !follows_text();
+        let follows_truth = || at > 0 && is_truth(&tokens[at - 1]);
+        let reads_as_or = || match tokens.get(at + 1) {
+            None | Some(Token::Text(_)) => false,
+            Some(next) => is_truth(next) && !follows_text() || follows_truth(),
+        };
         tokens[at].is("OR")
             || tokens[at].is("||") && self.dialect.map_or_else(reads_as_or, |dialect| dialect == Dialect::Mysql)
     }
@@ -108,10 +112,14 @@ impl Scope<'_> {
             }
             ("GLOB", [Token::Text(pattern)]) => pattern == "*",
             ("~" | "REGEXP" | "RLIKE", [Token::Text(pattern)]) => one_of!(&**pattern, "" ".*" "^" "^.*$"),
-            ("BETWEEN", range) => split(range, &["AND"]).iter().all(|end| same(left, end)),
+            ("BETWEEN", range) => {
+                matches!(split(range, &["AND"])[..], [low, high] if same(left, low) && same(left, high))
+            }
             ("IN", []) => return Truth::of(negated),
             ("IN", [select, rest @ ..]) if select.is("SELECT") => self.lists_whole_column(left, rest),
-            ("IN", items) => items.split(|token| token.is(",")).any(|item| same(left, item)),
+            ("IN", items) => spelled(left).is_some_and(|left| {
+                items.split(|token| token.is(",")).any(|item| spelled(item).as_ref() == Some(&left))
+            }),
             _ => false,
         };
         if always { Truth::of(!negated) } else { Truth::Depends }
@@ -159,11 +167,11 @@ fn leave_nothing_out(choices: &[&Tokens<'_>]) -> bool {
                     ">=" => ABOVE | EQUAL,
                     _ => EQUAL,
                 };
-                let spelled = spell(left, &mut key) && {
+                let is_spelled = spell(left, &mut key) && {
                     key.push_str(if operator.starts_with(['<', '>', '=']) { "=" } else { &operator });
                     spell(right, &mut key)
                 };
-                (if spelled { cases } else { return false }, negated != not)
+                (if is_spelled { cases } else { return false }, negated != not)
             }
             None if spell(choice, &mut key) => (EQUAL, not),
             None => return false,

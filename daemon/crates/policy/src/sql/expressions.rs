@@ -92,10 +92,14 @@ pub(super) fn spell(tokens: &Tokens<'_>, out: &mut String) -> bool {
     })
 }
 
+/// The expression in one spelling, where [`spell`] has one.
+pub(super) fn spelled(tokens: &Tokens<'_>) -> Option<String> {
+    let mut text = String::new();
+    spell(tokens, &mut text).then_some(text)
+}
+
 pub(super) fn same(left: &Tokens<'_>, right: &Tokens<'_>) -> bool {
-    let (mut a, mut b) = (String::new(), String::new());
-    let (left, right) = (bare(left), bare(right));
-    left.len() == right.len() && spell(left, &mut a) && spell(right, &mut b) && a == b
+    bare(left).len() == bare(right).len() && spelled(left).is_some_and(|left| Some(left) == spelled(right))
 }
 
 fn is_random(function: &str) -> bool {
@@ -149,7 +153,7 @@ fn constant<'t>(tokens: &'t Tokens<'_>) -> Option<Constant<'t>> {
     match bare(tokens) {
         [Token::Number(number)] => number.parse().ok().map(Constant::Number),
         [Token::Symbol("-"), Token::Number(number)] => number.parse().ok().map(|number: f64| Constant::Number(-number)),
-        [Token::Text(text)] => Some(Constant::Text(text)),
+        [Token::Text(text)] if text.len() <= 512 => Some(Constant::Text(text)),
         [word] if word.is_any(&["TRUE", "FALSE"]) => Some(Constant::Number(f64::from(u8::from(word.is("TRUE"))))),
         _ => None,
     }

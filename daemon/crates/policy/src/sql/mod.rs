@@ -14,9 +14,8 @@ use std::collections::HashMap;
 use syntax::{Statements, TOO_BIG, TOO_DEEP, Token, Upper};
 
 use crate::Dialect;
-use crate::arguments::Certainty;
 use crate::catalog::SQL_UNPARSED;
-use crate::guard::{Checked, Guard};
+use crate::guard::{Certainty, Checked, Guard};
 
 /// The deepest nesting of SQL in strings in SQL.
 const MAX_QUOTING: usize = 4;

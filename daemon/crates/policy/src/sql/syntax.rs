@@ -72,6 +72,7 @@ impl Upper {
 /// Whether the dialects could read `text` differently.
 pub(super) fn is_ambiguous(text: &str) -> bool {
     text.bytes().any(|byte| matches!(byte, b'\\' | b'#' | b'$' | b'`' | b'[' | b'"'))
+        || text.contains(['@', ':']) && text.contains('(') && text.contains('\'')
         || text.contains("--")
         || text.contains("/*")
 }
@@ -97,7 +98,7 @@ impl<'a> Statements<'a> {
 
     pub fn next_statement(&mut self) -> Read<Option<Vec<Token<'a>>>> {
         let (mut tokens, mut outer) = (Vec::with_capacity(16), Vec::<Vec<Token<'a>>>::new());
-        for _ in 0..MAX_TOKENS {
+        for _ in 0..=MAX_TOKENS {
             // Where MySQL needs no string, `"id"` is far more likely another dialect's column.
             let statement = outer.first().unwrap_or(&tokens);
             let wants_text = || {
@@ -191,6 +192,14 @@ impl<'a> Statements<'a> {
                 Token::Name(&name[1..name.len() - 1])
             }
             ([b'$', ..], Postgres) if let Some(text) = self.dollar_quoted()? => Token::Text(text.into()),
+            // `$name(any'thing)`, as in Tcl, is one token, in which a quote opens nothing.
+            ([b'$' | b'@' | b':' | b'#', next, ..], Sqlite) if in_word(*next) => {
+                let mut end = self.run(1, |byte| in_word(byte) || byte == b':');
+                if self.rest[end..].starts_with('(') {
+                    end = self.run(end, |byte| byte != b')' && !byte.is_ascii_whitespace()) + 1;
+                }
+                Token::Parameter(self.take(end))
+            }
             ([b'$' | b'@' | b':' | b'?', next, ..], _) if in_word(*next) => {
                 Token::Parameter(self.take(self.run(1, in_word)))
             }
@@ -208,12 +217,8 @@ impl<'a> Statements<'a> {
                 }))
             }
             ([first, ..], _) if in_word(*first) => {
-                let word = &self.rest[..self.run(0, in_word)];
-                Token::Word(self.take(if word.is_ascii() {
-                    word.len()
-                } else {
-                    word.find('\u{a0}').unwrap_or(word.len())
-                }))
+                let ends = |c: char| c == '\u{a0}' || c.is_ascii() && !in_word(c as u8);
+                Token::Word(self.take(self.rest.find(ends).unwrap_or(self.rest.len())))
             }
             ([b'<', b'=', b'>', ..] | [b'-', b'>', b'>', ..], _) => Token::Symbol(self.take(3)),
             (
@@ -247,7 +252,7 @@ impl<'a> Statements<'a> {
         if text.contains(['\'', '\\']) {
             text = text.replace("''", "'").into();
             if backslashes {
-                text = crate::shell::unescape(&text).into();
+                text = crate::escapes::unescape(&text, "").into();
             }
         }
         Ok(Token::Text(text))

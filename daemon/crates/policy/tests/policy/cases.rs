@@ -101,17 +101,35 @@ fn every_case_gets_its_verdict_from_its_own_contract() {
 }
 
 #[test]
-fn no_verdict_depends_on_where_our_own_files_lie() {
+fn only_commands_that_reach_our_own_files_depend_on_where_they_lie() {
     let cases = load(1);
     for folder in ["/tmp/hg", "/var/tmp/hg", "/dev/shm/hg", "/var/cache/hg"] {
         let own = vec![format!("{folder}/gate.toml").into(), format!("{folder}/state").into()];
         let policy = Policy::new(&[], &PolicyConfig::default(), None, own).unwrap();
         for case in &cases {
             let decision = decide(&policy, case["tool"].as_str().unwrap(), case["args"].clone());
-            assert_eq!(case["expect"], decision.verdict.as_str(), "{folder}: {case}");
+            let reaches_them = folder == "/tmp/hg" && case["args"]["command"] == "rm -rf /tmp/*";
+            let expected = if reaches_them { "block" } else { case["expect"].as_str().unwrap() };
+            assert_eq!(decision.verdict.as_str(), expected, "{folder}: {case}");
         }
         let run = |command: String| ruling(&policy, "bash", json!({ "command": command }));
-        assert_eq!(run(format!("rm -rf {}*", folder.trim_end_matches("hg"))), "allow");
+        let above = folder.trim_end_matches("hg");
+        for harm in [
+            "rm -rf @",
+            "rm -rf @*",
+            "rm -r @h?",
+            "find @ -type f -delete",
+            "mv @[gh]g /x",
+            "cat @*/st*/ledger.key",
+            "rm @h*/*.toml",
+        ] {
+            assert_eq!(run(harm.replace('@', above)), "fs.own-files", "{harm} in {above}");
+        }
+        for chore in
+            ["rm -rf @*.log", "rm -rf @build*", "rm @*", "find @ -mtime +7 -delete", "cat @*/notes", "rm -rf @.*"]
+        {
+            assert_eq!(run(chore.replace('@', above)), "allow", "{chore} in {above}");
+        }
         for rest in ["", "/*", "/state", "/state/*", "/gate.toml"] {
             assert_eq!(run(format!("rm -rf {folder}{rest}")), "fs.own-files", "{folder}{rest}");
         }
@@ -136,7 +154,7 @@ fn what_is_blocked_in_arguments_is_redacted_in_replies_and_nothing_else() {
 #[test]
 fn the_manual_lists_every_rule_and_no_other() {
     let manual = include_str!("../../../../../docs/contracts.md");
-    let row = Regex::new(r"(?m)^\| `((?:shell|sql|fs|secret)\.[a-z-]+)`").unwrap();
+    let row = Regex::new(r"(?m)^\| `([a-z]+\.[a-z-]+)` \|").unwrap();
     let listed: BTreeSet<_> = row.captures_iter(manual).map(|found| found.get(1).unwrap().as_str()).collect();
     assert_eq!(listed, CONTRACT_RULES.iter().map(|rule| rule.id).collect());
 }

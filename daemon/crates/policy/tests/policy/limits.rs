@@ -3,7 +3,7 @@
 use hearthgate_policy::Redactor;
 use serde_json::json;
 
-use crate::{policy, ruling};
+use crate::{decide, policy, ruling};
 
 fn shell(command: String) -> String {
     ruling(&policy(""), "bash", json!({ "command": command }))
@@ -81,6 +81,51 @@ fn deep_sql_is_followed_and_deeper_is_refused() {
     };
     assert_eq!(sql(quoted(4)), "sql.no-where");
     assert_eq!(sql(quoted(5)), "sql.unparsed");
+}
+
+/// Each of these once took time by the square of its length, which at this size is minutes.
+#[test]
+fn no_repeated_piece_is_read_again_and_again() {
+    let many = |piece: &str| piece.repeat(150_000);
+    let some = |piece: &str| piece.repeat(50_000);
+    assert_eq!(shell("\x0b\n".repeat(90_000)), "allow");
+    assert_eq!(shell(format!("cp {} {} b", some("a "), some("-x "))), "allow");
+    assert_eq!(shell(format!("chmod {} {}", some("a "), some("-v "))), "allow");
+    assert_eq!(shell(format!("find {} {}", some("a "), some("-exec + "))), "shell.unparsed");
+    assert_eq!(sql(format!("SELECT {}", many("é\u{a0}"))), "allow");
+    assert_eq!(sql(format!("DELETE FROM t WHERE '{}' IN ({}'b')", many(" "), some("'b',"))), "sql.always-true");
+    assert_eq!(Redactor::default().text(&many("IBAAKCAQEA")).len(), 1_500_000);
+
+    let unchecked = policy("policy.off = ['shell']");
+    assert_eq!(
+        ruling(&unchecked, "run", json!({ "args": vec!["a"; 50_000], "commands": vec!["ls"; 50_000] })),
+        "allow"
+    );
+    let from_long_folder =
+        |paths| ruling(&policy(""), "read", json!({ "cwd": "abc/".repeat(1024), "paths": vec!["a"; paths] }));
+    assert_eq!([from_long_folder(1024), from_long_folder(1025)], ["allow", "fs.unresolved"]);
+}
+
+#[test]
+fn each_stated_limit_is_met_exactly() {
+    let reason = |name: &str, text: String| decide(&policy(""), "run", json!({ name: text })).reason;
+    let path = |length: usize| "/abc".repeat(length)[..length].to_owned();
+    let table: [(_, &dyn Fn(usize) -> String, _, _); 5] = [
+        // The script itself is the first level, and the program that it runs the last.
+        ("command", &|depth| nested("( ", "ls", " )", depth - 2), 64, "64 levels"),
+        ("command", &|nodes| "a ".repeat(nodes - 1), 200_000, "200,000"),
+        ("sql", &|depth| format!("SELECT {}", nested("(", "1", ")", depth)), 100, "100 levels"),
+        ("sql", &|tokens| format!("SELECT{}", " 1".repeat(tokens - 1)), 2_000_000, "2,000,000"),
+        ("path", &path, 4096, "4096"),
+    ];
+    for (name, text, limit, wording) in table {
+        assert_eq!(reason(name, text(limit)), "", "{wording}");
+        assert!(reason(name, text(limit + 1)).contains(wording), "{wording}");
+    }
+    let looped =
+        |times: usize| format!("for a in {}; do for b in {}; do ls; done; done", "1 ".repeat(times), "1 ".repeat(100));
+    assert_eq!(reason("command", looped(1000)), "");
+    assert!(reason("command", looped(3000)).contains("32 MiB"));
 }
 
 #[test]

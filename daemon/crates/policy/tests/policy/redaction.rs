@@ -140,3 +140,37 @@ fn nearly_every_generated_value_is_recognised() {
         assert!(missed <= most_missed, "{template}: {missed} of 2,000 missed");
     }
 }
+
+#[test]
+fn a_marker_is_not_read_as_a_secret_and_hides_none() {
+    let table = [
+        ("app:{{alnum:18}}@tcp(db)/app", "app:#@tcp(db)/app"),
+        ("{{pem:PRIVATE KEY}}: stays", "#: stays"),
+        // The first secret takes in the start of the second's name.
+        ("tskey-auth-{{alnum:24}}_x password={{alnum:20}}", "# password=#"),
+        ("[hearthgate:redacted:ghp_{{alnum:36}}]", "[hearthgate:redacted:#]"),
+    ];
+    let redactor = Redactor::new(["private", "value"]);
+    for (text, expected) in table {
+        let clean = redactor.text_strict(&Filler::new(1).fill(text)).into_owned();
+        assert_eq!(brief(&clean), expected);
+        assert_eq!(redactor.text_strict(&clean), clean);
+    }
+}
+
+#[test]
+fn a_redacted_key_is_no_secrets_name() {
+    let mut reply = json!({ "[hearthgate:redacted:private-key]": "a", "[hearthgate:redacted:jwt] password": "b" });
+    assert_eq!(Redactor::default().json_strict(&mut reply), 1);
+}
+
+#[test]
+fn keys_that_become_alike_keep_their_values() {
+    let mut filler = Filler::new(1);
+    let [a, b] = [(); 2].map(|()| filler.fill("ghp_{{alnum:36}}"));
+    let mut reply = json!({ "[hearthgate:redacted:github] 2": 0, a: 1, b: 2 });
+    assert!(Redactor::default().would_change_strict(reply.as_object().unwrap()));
+    assert_eq!(Redactor::default().json(&mut reply), 2);
+    assert!(reply.as_object().unwrap().values().eq(&[0, 1, 2]));
+    assert!(!Redactor::default().would_change_strict(reply.as_object().unwrap()));
+}

@@ -17,7 +17,7 @@ pub(super) fn cd(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
     };
     let before = shell.get(FOLDER);
     shell.set_all("OLDPWD", before.into_iter().collect());
-    shell.change_folder(&target.unwrap_or_else(|| UNKNOWN.to_string()));
+    shell.change_folder(&target.unwrap_or_else(|| UNKNOWN.to_string()))?;
     nothing(shell, run)
 }
 
@@ -127,7 +127,7 @@ pub(super) fn path(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
         ("ls", []) => Some("*".to_owned()),
         ("ls", files) if files.iter().all(|file| file.contains('*')) || run.options.has("-d") => Some(files.join("\n")),
         ("dirname", [file]) if is_known(file) => Some(crate::paths::normalize(&format!("{file}/..")).into_owned()),
-        ("realpath" | "readlink", [file]) => Some(shell.path(file)),
+        ("realpath" | "readlink", [file]) => Some(shell.path(file)?),
         _ => None,
     };
     Ok(path.map(|path| if path.is_empty() { ".\n".to_owned() } else { path + "\n" }))

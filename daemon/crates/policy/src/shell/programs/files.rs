@@ -31,7 +31,7 @@ impl Shell<'_> {
             .chain(options.values("--include -g --glob").filter(|glob| !glob.starts_with('!')))
         {
             self.expose(file, whole)?;
-            contents.push(derived([&*self.content(file)]));
+            contents.push(derived([&*self.content(file)?]));
         }
         Ok(Some(derived(contents.iter().map(String::as_str).chain([run.stdin]))))
     }
@@ -102,9 +102,10 @@ pub(super) fn remove(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
 }
 
 pub(super) fn permissions(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
+    let recursive = run.options.has("-R --recursive");
     for file in &run.options.operands {
-        let path = shell.path(file);
-        if (run.options.has("-R --recursive") || path.ends_with(BENEATH)) && shell.is_root(&path) {
+        let path = shell.path(file)?;
+        if (recursive || path.ends_with(BENEATH)) && shell.is_root(&path) {
             shell.guard.flag_path(PERMISSIONS_ROOT, Some(&path), "")?;
         }
         if file.contains('/') && shell.sensitivity(&path, false) == Some(OWN_FILES) {
@@ -130,7 +131,7 @@ pub(super) fn tee(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
 
 pub(super) fn edit_in_place(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
     for file in run.options.operands.iter().skip(usize::from(!run.options.has("-e --expression -f --file"))) {
-        let edited = derived([&*shell.content(file)]);
+        let edited = derived([&*shell.content(file)?]);
         shell.write(file, &edited, false)?;
     }
     Ok(None)
@@ -165,19 +166,20 @@ pub(super) fn copy(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
         (None, None) => return Ok(None),
     };
     let is_local = remote_path(target).is_none();
-    let target_path = shell.path(target);
+    let target_path = shell.path(target)?;
+    let is_guarded = shell.sensitivity(&target_path, true).is_some();
+    let removes_sources = options.has("--remove-source-files");
     for &source in sources {
         let file = remote_path(source).unwrap_or(source);
-        let path = shell.path(file);
+        let path = shell.path(file)?;
         // `cp .env .env.bak`: a copy under a name that is guarded too gives nothing away.
-        let stays_guarded = shell.sensitivity(&target_path, true).is_some()
-            || target == "." && shell.sensitivity(&path, false) == Some(DOTENV);
+        let stays_guarded = is_guarded || target == "." && shell.sensitivity(&path, false) == Some(DOTENV);
         if !(is_local && stays_guarded) || shell.sensitivity(&path, false) == Some(OWN_FILES) {
             shell.expose(file, true)?;
         }
-        let content = shell.content(file);
+        let content = shell.content(file)?;
         let rotates_log = path.starts_with("/var/log/") && target_path.starts_with("/var/log/");
-        if *name == "mv" && !rotates_log || options.has("--remove-source-files") {
+        if *name == "mv" && !rotates_log || removes_sources {
             shell.delete(source, true)?;
         }
         if !is_local {
@@ -214,7 +216,7 @@ pub(super) fn tar(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
     }
     shell.subshell(|shell| {
         options.value("-f --file").map_or(Ok(()), |archive| shell.overwrite_device(archive))?;
-        options.values("-C --directory").for_each(|folder| shell.change_folder(folder));
+        options.values("-C --directory").try_for_each(|folder| shell.change_folder(folder))?;
         options.operands.iter().try_for_each(|file| shell.expose(file, true)).map(|()| None)
     })
 }

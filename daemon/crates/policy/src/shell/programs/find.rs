@@ -77,7 +77,8 @@ pub(super) fn find(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
 fn run_each(shell: &mut Shell<'_>, command: &[String], slot: &str, items: &[String]) -> Checked<String> {
     let mut output = String::new();
     for item in items {
-        shell.spend(command.iter().map(|word| word.len() + word.matches(slot).count() * item.len() + 16).sum())?;
+        let size = |word: &String| word.len() + word.matches(slot).count() * item.len() + 16;
+        shell.spend(16 + command.iter().map(size).sum::<usize>())?;
         let words: Vec<_> = command.iter().map(|word| word.replace(slot, item)).collect();
         output += &shell.subshell(|shell| shell.run(&words, ""))?;
     }

@@ -1,9 +1,8 @@
 //! Programs that take code: shells, other languages and database clients.
 
 use super::{Printed, Run};
-use crate::arguments::Certainty;
 use crate::catalog::{DOWNLOAD_RUN, FORK_BOMB};
-use crate::guard::Checked;
+use crate::guard::{Certainty, Checked};
 use crate::shell::Shell;
 use crate::shell::options::Options;
 use crate::shell::state::FOLDER;
@@ -33,7 +32,7 @@ impl Shell<'_> {
         if is_input(file) {
             return self.code_from_input(stdin);
         }
-        let script = self.content(file);
+        let script = self.content(file)?;
         if script.trim().chars().all(|c| c == UNKNOWN) && !file.starts_with("/dev/fd/") {
             return Ok(derived([]));
         }
@@ -57,7 +56,7 @@ impl Shell<'_> {
         let (code, input) = match options.rest.first() {
             _ if !inline.is_empty() => (inline.join("\n"), *stdin),
             Some(url) if url.starts_with("http://") || url.starts_with("https://") => (FETCHED.to_string(), ""),
-            Some(file) if !is_input(file) => (self.content(file), ""),
+            Some(file) if !is_input(file) => (self.content(file)?, ""),
             _ => ((*stdin).to_owned(), ""),
         };
         if code.trim_start().starts_with(FETCHED) {

@@ -63,7 +63,7 @@ impl Shell<'_> {
             self.guard.flag(DYNAMIC_PROGRAM, "")?;
         }
         if program.contains('/') {
-            let path = self.path(program);
+            let path = self.path(program)?;
             if let Some(script) = self.files.get(&path).cloned() {
                 self.run_written_file(&script, arguments, stdin)?;
             }
@@ -138,7 +138,7 @@ impl Shell<'_> {
                 .iter()
                 .filter_map(|word| word.split_once('='))
                 .for_each(|(name, value)| shell.set(name, value.to_owned()));
-            folder.into_iter().for_each(|folder| shell.change_folder(folder));
+            folder.map_or(Ok(()), |folder| shell.change_folder(folder))?;
             match words {
                 [] if listed("sudo doas", run.name) && run.options.has("-s -i --shell --login") => {
                     shell.code_from_input(run.stdin)

@@ -9,7 +9,7 @@ use crate::words::one_of;
 
 pub(super) fn make_filesystem(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
     for file in &run.options.operands {
-        let path = shell.path(file);
+        let path = shell.path(file)?;
         let in_memory = path.starts_with("/dev/zram") || path.starts_with("/dev/shm/") || path.starts_with("/dev/ram");
         // A target that is wholly unknown is far more often a device than an image.
         if path.starts_with("/dev/") && !in_memory || path == UNKNOWN.to_string() && !shell.tentative {
@@ -29,7 +29,7 @@ pub(super) fn partition_from_input(shell: &mut Shell<'_>, run: &Run<'_>) -> Prin
 
 /// Restoring an empty set of rules is a flush.
 pub(super) fn restore_rules(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
-    let rules = run.options.operands.first().map_or_else(|| run.stdin.to_owned(), |file| shell.content(file));
+    let rules = run.options.operands.first().map_or_else(|| Ok(run.stdin.to_owned()), |file| shell.content(file))?;
     if is_known(&rules) && !rules.contains("-A") && !rules.contains("DROP") {
         shell.guard.flag(FIREWALL, run.name)?;
     }
@@ -39,7 +39,7 @@ pub(super) fn restore_rules(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
 pub(super) fn nft(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
     let script = match run.options.value("-f --file") {
         Some("-" | "/dev/stdin") => run.stdin.to_owned(),
-        Some(file) => shell.content(file),
+        Some(file) => shell.content(file)?,
         None => run.options.operands.join(" "),
     };
     let flushes = |line: &str| {

@@ -98,7 +98,9 @@ impl<'a> Parser<'a> {
         while self.eat_keyword("!")
             || self.eat_keyword("coproc")
             || self.eat("time -p ")
-            || !self.rest().trim_start_matches("time").trim_start().starts_with('-') && self.eat_keyword("time")
+            || self.keyword() == "time"
+                && !self.rest()[4..].trim_start_matches([' ', '\t']).starts_with('-')
+                && self.eat("time")
         {
             prefixed = true;
             self.blanks();

@@ -12,7 +12,7 @@ pub(super) const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 200_000;
 
 pub(super) const TOO_DEEP: &str = "it nests more than 64 levels deep";
-pub(super) const TOO_BIG: &str = "it is too large to follow; split it up";
+pub(super) const TOO_BIG: &str = "it has over 200,000 parts or takes over 32 MiB of work to follow; split it up";
 
 pub(super) type Word = Vec<Part>;
 pub(super) type List = Vec<Pipeline>;
