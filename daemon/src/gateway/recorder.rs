@@ -50,7 +50,7 @@ impl Draft {
             operation: operation.map(String::from),
             args: Args::of(&arguments),
             args_redacted,
-            verdict: hearthgate_ledger::Verdict::Block,
+            verdict: Verdict::Block,
             rule_id: None,
             reason: None,
             policy_hash: regime.hash.clone(),
@@ -60,17 +60,12 @@ impl Draft {
     }
 
     fn decided(self, call: CallId, decision: &Decision) -> Entry {
-        let recorded = |verdict| match verdict {
-            Verdict::Allow => hearthgate_ledger::Verdict::Allow,
-            Verdict::Ask => hearthgate_ledger::Verdict::Ask,
-            Verdict::Block => hearthgate_ledger::Verdict::Block,
-        };
         Entry::Decision(hearthgate_ledger::Decision {
             call,
-            verdict: recorded(decision.verdict),
+            verdict: decision.verdict,
             rule_id: decision.rule_id.clone(),
             reason: Some(decision.reason.clone()).filter(|reason| !reason.is_empty()),
-            dry_run_verdict: decision.would.map(recorded),
+            dry_run_verdict: decision.would,
             ..*self.0
         })
     }

@@ -86,7 +86,7 @@ impl Offer {
 
     async fn hold_to_pins(&mut self, upstream: &Upstream) -> Result<(), String> {
         let tools = self.items.entry(Listing::Tools).or_default();
-        let claim = |tool: &Item| format!("{} (read-only)", tool.name);
+        let claim = |tool: &Item| format!("{}{}", tool.name, hearthgate_ledger::READ_ONLY_PIN);
         let mut offered = Vec::new();
         for tool in tools.iter() {
             let pinned = tool.definition.iter().filter(|(key, _)| PINNED.contains(&key.as_str()));

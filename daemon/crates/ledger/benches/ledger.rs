@@ -1,6 +1,7 @@
 //! `cargo bench -p hearthgate-ledger [-- ROWS]`: the service's latency and throughput, then a ledger of ROWS rows.
 //!
-//! Ten million rows, the default, take about 4.5 GB under `$TMPDIR`. A second argument names a folder to keep them in.
+//! A million rows, the default, take about 450 MB under `$TMPDIR`. A second argument names a folder to keep them in.
+//! The main figures are printed as table rows.
 
 use std::error::Error;
 use std::path::Path;
@@ -49,10 +50,16 @@ fn start(folder: &Path, hash: HashAlgorithm) -> Service {
     Service::start(&folder.join("state"), &folder.join("run"), LedgerConfig { hash, ..LedgerConfig::default() }, None)
 }
 
-fn report(what: &str, mut times: Vec<Duration>) {
+/// Prints the spread of the times, and returns their median.
+fn report(what: &str, mut times: Vec<Duration>) -> Duration {
     times.sort();
     let at = |percent: usize| times[(times.len() - 1) * percent / 100];
     println!("{what:<44} min {:>9.1?}  median {:>9.1?}  p99 {:>9.1?}  max {:>9.1?}", at(0), at(50), at(99), at(100));
+    at(50)
+}
+
+fn row(what: &str, times: Vec<Duration>) {
+    println!("| {what}, median | {:.1?} |", report(what, times));
 }
 
 /// One client's calls, one after the other. Returns how long each waited.
@@ -88,8 +95,8 @@ async fn small() -> Timed {
     report("first run, to the first commit", opening(None).await?);
     report("start on a small ledger", opening(Some(folder.path())).await?);
     let service = start(folder.path(), HashAlgorithm::Sha256);
-    report("committed append", client(&service, 0, 20_000, Durability::Committed).await?);
-    report("synced append", client(&service, 0, 3_000, Durability::Synced).await?);
+    row("Recording a read-only call (committed)", client(&service, 0, 20_000, Durability::Committed).await?);
+    row("Recording a changing call (synced)", client(&service, 0, 3_000, Durability::Synced).await?);
     let mut times = Vec::new();
     for _ in 0..5_000 {
         let started = Instant::now();
@@ -97,10 +104,10 @@ async fn small() -> Timed {
         times.push(started.elapsed());
     }
     report("token look-up", times);
-    for durability in [Durability::Committed, Durability::Synced] {
+    for (what, durability) in [("committed", Durability::Committed), ("synced", Durability::Synced)] {
         let started = Instant::now();
         try_join_all((0..32).map(|agent| client(&service, agent, 2_000, durability))).await?;
-        println!("32 clients, {durability:?}: {:.0} calls/s", 64_000.0 / started.elapsed().as_secs_f64());
+        println!("| Recording for 32 clients, {what} | {:.0} calls/s |", 64_000.0 / started.elapsed().as_secs_f64());
     }
     service.close().await;
     Ok(())
@@ -137,7 +144,7 @@ async fn verification(folder: &Path, what: &str) -> Timed {
     let started = Instant::now();
     let found = verify_folder(&folder.join("state"), Trust::default(), Depth::Usual, |_, _| {}).await?;
     let rate = found.rows as f64 / started.elapsed().as_secs_f64();
-    println!("verify, {what}: {rate:.0} rows/s, peak memory {} ({found})", peak_memory()?);
+    println!("| Verifying, with {what} | {rate:.0} rows/s, in {} |", peak_memory()?);
     if found.is_intact() { Ok(()) } else { Err(found.to_string().into()) }
 }
 
@@ -150,10 +157,11 @@ async fn large(rows: u64, kept: Option<&Path>) -> Timed {
         let size = folder.join("state/ledger.db").metadata()?.len();
         println!("wrote {rows} rows in {:.1?}: {} bytes a call", started.elapsed(), size * 2 / rows);
     }
-    report("start on the large ledger", opening(Some(folder)).await?);
+    row(&format!("Starting on {rows} rows"), opening(Some(folder)).await?);
 
     let at = |part: u64| Some(EPOCH + SignedDuration::from_secs((rows / 2 * part / 100) as i64));
     let (any, text) = (Filter::default, |text: &str| Some(text.to_owned()));
+    let mut slowest = Duration::ZERO;
     for (what, filter) in [
         ("no filter", any()),
         ("a busy agent", Filter { agent: text("agent_3"), ..any() }),
@@ -177,14 +185,15 @@ async fn large(rows: u64, kept: Option<&Path>) -> Timed {
             times.push(started.elapsed());
             ledger.close().await;
         }
-        report(&format!("open and list: {what} ({found})"), times);
+        slowest = slowest.max(report(&format!("open and list: {what} ({found})"), times));
     }
+    println!("| Listing 50 calls among {rows} rows, with the slowest of ten filters | {slowest:.1?} |");
     verification(folder, "SHA-256").await?;
 
     let started = Instant::now();
     let mut ledger = Ledger::open(&folder.join("state")).await?;
     ledger.export(&Filter { until: at(10), ..any() }, Format::Jsonl, &mut std::io::sink()).await?;
-    println!("export: {:.0} calls/s", rows as f64 / 20.0 / started.elapsed().as_secs_f64());
+    println!("| Exporting | {:.0} calls/s |", rows as f64 / 20.0 / started.elapsed().as_secs_f64());
     ledger.close().await;
 
     let other = TempDir::new()?;
@@ -195,7 +204,7 @@ async fn large(rows: u64, kept: Option<&Path>) -> Timed {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Timed {
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
-    let rows = arguments.next().map_or(Ok(10_000_000), |rows| rows.parse())?;
+    let rows = arguments.next().map_or(Ok(1_000_000), |rows| rows.parse())?;
     small().await?;
     if rows > 0 {
         large(rows, arguments.next().as_deref().map(Path::new)).await?;

@@ -2,6 +2,7 @@
 
 use ed25519_dalek::SigningKey;
 
+use crate::checkpoint::Claim;
 use crate::error::At;
 use crate::folder::{CHECKPOINT, off_thread};
 use crate::store::Store;
@@ -14,15 +15,22 @@ impl Store {
         })
     }
 
+    pub async fn first_hash(&mut self) -> Result<Vec<u8>> {
+        Ok(self.hash_at(1).await?.unwrap_or_default())
+    }
+
+    /// The latest record of pruning, if it is truly ours.
+    pub async fn pruned(&mut self) -> Result<Option<Checkpoint>> {
+        let (record, first_hash) = (self.last_event::<Checkpoint>(row::PRUNED).await?, self.first_hash().await?);
+        Ok(record.filter(|record| record.records_pruning(&self.identity, &first_hash)))
+    }
+
     /// Fails if the chain lost what the saved checkpoint covers. Signing then would wipe out the evidence.
     pub async fn check_anchor(&mut self) -> Result<Option<Checkpoint>> {
         let Some(saved) = self.folder.checkpoint()? else { return Ok(None) };
         let holds = match self.hash_at(saved.size).await? {
             Some(hash) => hash == saved.head.as_bytes(),
-            None => self
-                .last_event::<Checkpoint>(row::PRUNED)
-                .await?
-                .is_some_and(|pruned| pruned.size >= saved.size && pruned.is_signed_by(&self.identity.public_key)),
+            None => self.pruned().await?.is_some_and(|pruned| pruned.size >= saved.size),
         };
         if holds && saved.log == self.identity.log {
             return Ok(Some(saved));
@@ -38,7 +46,8 @@ impl Store {
     pub async fn checkpoint(&mut self) -> Result<Checkpoint> {
         let _lock = self.folder.lock().await?;
         self.check_anchor().await?;
-        let checkpoint = Checkpoint::sign(&self.identity.clone(), self.read_head().await?, &self.signing_key()?);
+        let checkpoint =
+            Checkpoint::sign(&self.identity.clone(), self.read_head().await?, Claim::Head, &self.signing_key()?);
         let (wal, folder) = (self.wal(), self.folder.clone());
         off_thread(move || {
             // A checkpoint over rows that a power cut can still take would look like tampering afterwards.

@@ -8,7 +8,7 @@ use streebog::Streebog256;
 
 use crate::PublicKey;
 
-/// The version of the rows, the checkpoints and the key file.
+/// The version of the rows.
 pub(crate) const FORMAT: u32 = 1;
 /// What row 1 is chained to.
 pub(crate) const NO_HASH: &str = "0000000000000000000000000000000000000000000000000000000000000000";

@@ -1,54 +1,24 @@
 //! A signed statement of how long a ledger was, and what its last hash was.
 
 use std::fmt;
-use std::str::FromStr;
 
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::HashAlgorithm;
-use crate::chain::{FORMAT, Head, Identity};
+use crate::chain::{Head, Identity};
+use crate::{HashAlgorithm, PublicKey};
 
-/// An Ed25519 public key, written as 64 hex digits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct PublicKey([u8; 32]);
+/// In version 1 a record of pruning was signed just as a checkpoint is, so either could stand for the other.
+const VERSION: u32 = 2;
 
-impl From<&SigningKey> for PublicKey {
-    fn from(key: &SigningKey) -> Self {
-        Self(key.verifying_key().to_bytes())
-    }
-}
-
-impl FromStr for PublicKey {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        hex::FromHex::from_hex(text.trim_start_matches('\u{feff}').trim())
-            .map(Self)
-            .map_err(|_| "a public key is 64 hex digits, as `hearthgate ledger key` prints it".into())
-    }
-}
-
-impl TryFrom<String> for PublicKey {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl From<PublicKey> for String {
-    fn from(key: PublicKey) -> Self {
-        key.to_string()
-    }
+/// What a signature says of the row that it names.
+#[derive(Clone, Copy)]
+pub(crate) enum Claim<'a> {
+    /// The chain passed through it.
+    Head,
+    /// Rows 2 to this one were pruned. That cuts row 1 off from the chain, so its hash is signed too.
+    Pruned { first_hash: &'a [u8] },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +36,9 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) fn sign(identity: &Identity, head: Head, key: &SigningKey) -> Self {
+    pub(crate) fn sign(identity: &Identity, head: Head, claim: Claim<'_>, key: &SigningKey) -> Self {
         let mut checkpoint = Self {
-            version: FORMAT,
+            version: VERSION,
             log: identity.log.clone(),
             hash: identity.hash,
             size: head.seq,
@@ -77,22 +47,37 @@ impl Checkpoint {
             public_key: key.into(),
             signature: String::new(),
         };
-        checkpoint.signature = hex::encode(key.sign(checkpoint.message().as_bytes()).to_bytes());
+        checkpoint.signature = hex::encode(key.sign(checkpoint.message(claim).as_bytes()).to_bytes());
         checkpoint
     }
 
-    fn message(&self) -> String {
+    fn message(&self, claim: Claim<'_>) -> String {
         let Self { version, log, hash, size, head, time, .. } = self;
-        format!("hearthgate checkpoint {version}\n{log}\n{}\n{size}\n{head}\n{time}\n", hash.as_str())
+        let fields = format!("{version}\n{log}\n{}\n{size}\n{head}\n{time}\n", hash.as_str());
+        match claim {
+            Claim::Pruned { first_hash } if *version != 1 => {
+                format!("hearthgate pruned {fields}{}\n", String::from_utf8_lossy(first_hash))
+            }
+            _ => format!("hearthgate checkpoint {fields}"),
+        }
     }
 
-    pub fn is_signed_by(&self, key: &PublicKey) -> bool {
+    pub(crate) fn is_signed_by(&self, key: &PublicKey) -> bool {
+        self.proves(Claim::Head, key)
+    }
+
+    /// Whether this is the ledger's own record of pruning.
+    pub(crate) fn records_pruning(&self, identity: &Identity, first_hash: &[u8]) -> bool {
+        self.log == identity.log && self.proves(Claim::Pruned { first_hash }, &identity.public_key)
+    }
+
+    fn proves(&self, claim: Claim<'_>, key: &PublicKey) -> bool {
         let (Ok(verifier), Ok(signature)) = (VerifyingKey::from_bytes(&key.0), hex::FromHex::from_hex(&self.signature))
         else {
             return false;
         };
         self.public_key == *key
-            && verifier.verify_strict(self.message().as_bytes(), &Signature::from_bytes(&signature)).is_ok()
+            && verifier.verify_strict(self.message(claim).as_bytes(), &Signature::from_bytes(&signature)).is_ok()
     }
 
     /// Every checkpoint in a text: one as printed, one reformatted, or many among lines of the journal.

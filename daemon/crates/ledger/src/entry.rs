@@ -1,14 +1,13 @@
 //! What core asks the ledger to record. Core redacts every text before it sends it.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Args;
+use crate::{Args, Verdict};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Entry {
@@ -40,35 +39,6 @@ impl Default for CallIds {
 impl CallIds {
     pub fn next(&self) -> CallId {
         CallId(self.0.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Allow,
-    Ask,
-    Block,
-}
-
-impl Verdict {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Block => "block",
-        }
-    }
-}
-
-impl FromStr for Verdict {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        [Self::Allow, Self::Ask, Self::Block]
-            .into_iter()
-            .find(|verdict| verdict.as_str().eq_ignore_ascii_case(text.trim()))
-            .ok_or_else(|| format!("{text:?} is not a verdict; they are allow, ask and block"))
     }
 }
 

@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 use crate::registry::State;
 use crate::{Error, Result};
 
+/// Follows a tool's name in the name of the pin that holds its claim to be read-only. Stored rows carry it.
+pub const READ_ONLY_PIN: &str = " (read-only)";
+
 /// Something that an upstream offers now: a tool, or its instructions.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Definition {

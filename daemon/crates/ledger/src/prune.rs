@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::chain::Head;
+use crate::checkpoint::Claim;
 use crate::pins::Pins;
 use crate::registry::{self, Registry, State};
 use crate::store::{Chunk, Store};
@@ -27,7 +28,8 @@ impl Store {
     pub async fn prune_step(&mut self, cutoff: Timestamp) -> Result<bool> {
         let Some(prefix) = self.old_prefix(cutoff).await? else { return Ok(false) };
         self.check_anchor().await?;
-        let record = Checkpoint::sign(&self.identity, prefix.end.clone(), &self.signing_key()?);
+        let claim = Claim::Pruned { first_hash: &self.first_hash().await? };
+        let record = Checkpoint::sign(&self.identity, prefix.end.clone(), claim, &self.signing_key()?);
         let before = self.begin().await?;
         let work = async {
             // Another instance may have pruned since the prefix was read.
@@ -60,11 +62,9 @@ impl Store {
 
     /// The row that the oldest prunable row is chained to.
     async fn pruned_head(&mut self) -> Result<Head> {
-        Ok(match self.last_event::<Checkpoint>(row::PRUNED).await? {
-            Some(pruned) if pruned.is_signed_by(&self.identity.public_key) => {
-                Head { seq: pruned.size, hash: pruned.head }
-            }
-            _ => Head { seq: 1, hash: String::from_utf8_lossy(&self.hash_at(1).await?.unwrap_or_default()).into() },
+        Ok(match self.pruned().await? {
+            Some(pruned) => Head { seq: pruned.size, hash: pruned.head },
+            None => Head { seq: 1, hash: String::from_utf8_lossy(&self.first_hash().await?).into() },
         })
     }
 

@@ -6,6 +6,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor};
 
 use crate::chain::{FORMAT, Head, Identity, NO_HASH};
+use crate::checkpoint::Claim;
 use crate::error::{At, random};
 use crate::folder::{DATABASE, Folder, PATIENCE};
 use crate::{Checkpoint, Error, HashAlgorithm, Result, row};
@@ -97,7 +98,7 @@ pub(crate) async fn create(folder: &Folder, hash: HashAlgorithm) -> Result<(Head
     File::open(folder.path()).and_then(|folder| folder.sync_all()).at(folder.path())?;
     // A checkpoint already here speaks of a ledger that has gone, and stays as the evidence of that.
     if matches!(folder.checkpoint(), Ok(None)) {
-        folder.save_checkpoint(&Checkpoint::sign(&identity, head.clone(), &key))?;
+        folder.save_checkpoint(&Checkpoint::sign(&identity, head.clone(), Claim::Head, &key))?;
     }
     Ok((head, body))
 }

@@ -82,6 +82,7 @@ impl fmt::Display for Report {
 
 /// The first row after a gap behind row 1. Only a record of pruning, further on, can say what it is chained to.
 struct Gap {
+    first_hash: Vec<u8>,
     last_missing: i64,
     next_body: Vec<u8>,
     next_hash: Vec<u8>,
@@ -144,8 +145,8 @@ impl Verifier {
         }
         let Some(identity) = &self.identity else { return self.altered(1, "it does not say which ledger this is") };
         if after_gap {
-            let (next_body, next_hash) = (link.body.into(), link.hash.into());
-            self.gap = Some(Gap { last_missing: link.seq - 1, next_body, next_hash, explained: false });
+            let (first_hash, next_body, next_hash) = (self.hash.clone(), link.body.into(), link.hash.into());
+            self.gap = Some(Gap { first_hash, last_missing: link.seq - 1, next_body, next_hash, explained: false });
         } else if identity.hash.link(&self.hash, link.seq, link.body).as_bytes() != link.hash {
             self.altered(link.seq, MISMATCH);
             return self.note_pruning(link.body);
@@ -170,7 +171,7 @@ impl Verifier {
     fn note_pruning(&mut self, body: &[u8]) {
         let (Some(gap), Some(identity)) = (&mut self.gap, &self.identity) else { return };
         let Some(pruned) = row::detail::<Checkpoint>(body, row::PRUNED) else { return };
-        if pruned.size != gap.last_missing || pruned.log != identity.log || !pruned.is_signed_by(&identity.public_key) {
+        if pruned.size != gap.last_missing || !pruned.records_pruning(identity, &gap.first_hash) {
             return;
         }
         gap.explained = true;

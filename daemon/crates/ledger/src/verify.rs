@@ -13,7 +13,7 @@ use crate::error::At;
 use crate::folder::Folder;
 use crate::store::{Chunk, Store, connect_to_read};
 use crate::verifier::Verifier;
-use crate::{Checkpoint, Error, Finding, PublicKey, Report, Result, Trust, row, schema};
+use crate::{Error, Finding, PublicKey, Report, Result, Trust, schema};
 
 /// Up to this many rows, SQLite's own check of pages and indexes is quick enough to run unasked.
 const SMALL: u64 = 100_000;
@@ -123,7 +123,7 @@ pub fn verify_export(input: impl BufRead, trust: Trust, mut progress: impl FnMut
 pub async fn compare_mirror(state_dir: &Path, mirror: &Path) -> Result<Option<Report>> {
     let mut lines = Lines::new(BufReader::new(File::open(mirror).at(mirror)?));
     let mut store = Store::read(&Folder::new(state_dir)).await?;
-    let pruned = store.last_event::<Checkpoint>(row::PRUNED).await?.map_or(1, |pruned| pruned.size);
+    let pruned = store.pruned().await?.map_or(1, |pruned| pruned.size);
     let (mut chunk, mut rows) = (Chunk::default(), HashMap::new());
     let difference = loop {
         let link = match lines.next().at(mirror)? {

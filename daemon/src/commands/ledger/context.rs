@@ -2,14 +2,11 @@
 
 use std::collections::HashMap;
 
-use hearthgate_ledger::{CallRecord, Pin};
+use hearthgate_ledger::{CallRecord, Pin, READ_ONLY_PIN};
 
 use crate::config::Settings;
 use crate::gateway::identity::Who;
 use crate::mcp::{self, Object};
-
-/// Ends the name of the pin that holds a tool's claim to be read-only.
-const CLAIM: &str = " (read-only)";
 
 pub struct Context {
     owner: String,
@@ -21,12 +18,12 @@ impl Context {
     pub fn new(settings: &Settings, pins: &[Pin]) -> Self {
         let mut accepted: Vec<_> = pins.iter().filter_map(|pin| Some((pin, pin.accepted.as_ref()?))).collect();
         // Where several wrapped servers have a tool of one name, the latest counts.
-        accepted.sort_by_key(|(pin, version)| (version.seen, pin.name.ends_with(CLAIM)));
+        accepted.sort_by_key(|(pin, version)| (version.seen, pin.name.ends_with(READ_ONLY_PIN)));
         let mut tools = HashMap::<_, (bool, _)>::new();
         for (pin, version) in accepted {
             let prefix = settings.upstreams.get(&pin.upstream).map_or("", |spec| &spec.prefix);
-            let tool = tools.entry(format!("{prefix}{}", pin.name.trim_end_matches(CLAIM))).or_default();
-            if pin.name.ends_with(CLAIM) {
+            let tool = tools.entry(format!("{prefix}{}", pin.name.trim_end_matches(READ_ONLY_PIN))).or_default();
+            if pin.name.ends_with(READ_ONLY_PIN) {
                 tool.0 = true;
             } else if let Ok(definition) = mcp::json::parse(version.definition.get().as_bytes()) {
                 tool.1 = definition["inputSchema"].as_object().cloned();

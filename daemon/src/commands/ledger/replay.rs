@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hearthgate_ledger::{CallRecord, Error, Ledger, Record};
-use hearthgate_policy::{Decision, Verdict};
+use hearthgate_policy::{Decision, Verdict, is_circumstantial};
 use serde::Serialize;
 use serde_json::json;
 
@@ -18,9 +18,6 @@ use crate::commands::output::{self, DOUBTFUL, PLAIN};
 use crate::config::Sources;
 use crate::text::clip;
 
-/// Refusals that came from a moment's state, a session's flags or a tool's own lists. The policy had no say in them.
-const NOT_THE_POLICY: [&str; 8] =
-    ["call.", "session.", "limits.", "pins.", "config.", "host.", "agent.paused", "agent.breaker"];
 /// Lines are aligned and printed this many at a time.
 const BATCH: usize = 1000;
 
@@ -87,8 +84,8 @@ impl Replay {
 }
 
 /// A dry run's verdicts count as if they had been enforced, then and now.
-fn recorded(call: &CallRecord) -> &'static str {
-    call.dry_run_verdict.unwrap_or(call.verdict).as_str()
+fn recorded(call: &CallRecord) -> Verdict {
+    call.dry_run_verdict.unwrap_or(call.verdict)
 }
 
 fn verdict(decision: &Decision) -> Verdict {
@@ -96,8 +93,7 @@ fn verdict(decision: &Decision) -> Verdict {
 }
 
 fn replay(judge: &Judge, context: &Context, call: CallRecord) -> Replayed {
-    let is_foreign = |rule: &String| NOT_THE_POLICY.iter().any(|prefix| rule.starts_with(prefix));
-    if call.verdict == hearthgate_ledger::Verdict::Block && call.rule_id.as_ref().is_some_and(is_foreign) {
+    if call.verdict == Verdict::Block && call.rule_id.as_deref().is_some_and(is_circumstantial) {
         return Replayed { call, finding: Finding::NotThePolicy, now: None };
     }
     let arguments =
@@ -106,7 +102,7 @@ fn replay(judge: &Judge, context: &Context, call: CallRecord) -> Replayed {
         return Replayed { call, finding: Finding::CannotTell, now: None };
     };
     let now = judge.decide_as(context.caller(&call), &call.tool, &arguments, context.tool(&call));
-    let finding = if verdict(&now).as_str() == recorded(&call) { Finding::Same } else { Finding::Different };
+    let finding = if verdict(&now) == recorded(&call) { Finding::Same } else { Finding::Different };
     Replayed { call, finding, now: Some(now) }
 }
 
@@ -139,7 +135,7 @@ impl Replayed {
     fn cells(self) -> [(clap::builder::styling::Style, String); 7] {
         let rule = self.rule().map(|rule| format!("[{rule}] ")).unwrap_or_default();
         let detail = format!("{} {rule}{}", clip(self.call.args.get(), ARGUMENT_BYTES), self.why());
-        let (then, now) = (recorded(&self.call), self.now());
+        let (then, now) = (recorded(&self.call).as_str(), self.now());
         [
             (PLAIN, self.call.seq.to_string()),
             (PLAIN, local_time(self.call.time)),

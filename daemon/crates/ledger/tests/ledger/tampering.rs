@@ -175,7 +175,7 @@ async fn no_field_of_a_checkpoint_can_be_changed() {
     let (export, good) = (site.chain().await, &trust.checkpoints[0]);
     let other_key = sample().await.1.public_key;
     for checkpoint in [
-        Checkpoint { version: 2, ..good.clone() },
+        Checkpoint { version: 1, ..good.clone() },
         Checkpoint { log: "0".repeat(32), ..good.clone() },
         Checkpoint { hash: HashAlgorithm::Streebog256, ..good.clone() },
         Checkpoint { size: 5, ..good.clone() },
@@ -256,6 +256,38 @@ async fn a_pruned_ledger_verifies_and_is_still_guarded() {
     assert_eq!(site.names().await, ["created", "pruned"]);
     assert!(site.verify().await.is_intact());
     assert_eq!(site.verify_with(before).await.status, Finding::Unanchored);
+}
+
+/// SQL that appends an event, chained as it should be.
+async fn appended(site: &Site, event: &str, detail: &Checkpoint) -> String {
+    let last: serde_json::Value = serde_json::from_str(site.chain().await.lines().last().unwrap()).unwrap();
+    let (seq, previous) = (last["seq"].as_i64().unwrap() + 1, last["hash"].as_str().unwrap());
+    let body = format!(r#"{{"time":{},"kind":"event","event":"{event}","detail":{detail}}}"#, last["time"]);
+    let hash = HashAlgorithm::Sha256.hex(&[format!("{previous}\n{seq}\n{body}").as_bytes()]);
+    format!("INSERT INTO chain VALUES ({seq}, '{body}', '{hash}');")
+}
+
+#[tokio::test]
+async fn a_checkpoint_does_not_pass_for_a_record_of_pruning() {
+    let (site, trust) = sample().await;
+    site.sql(
+        &(appended(&site, "pruned", &trust.checkpoints[0]).await + "DELETE FROM chain WHERE seq BETWEEN 2 AND 11"),
+    )
+    .await;
+    for report in [site.verify().await, site.verify_with(trust).await] {
+        assert_eq!((report.status, report.row), (Finding::Altered, Some(2)));
+    }
+    assert!(site.ledger().await.checkpoint().await.is_err());
+}
+
+#[tokio::test]
+async fn row_1_is_still_guarded_after_pruning() {
+    let (site, ..) = pruned().await;
+    let first = site.chain().await.lines().next().unwrap().to_owned();
+    let body = format!("{{{}", &first[first.find("\"time\"").unwrap()..]).replacen("\":\"2", "\":\"1", 1);
+    let hash = HashAlgorithm::Sha256.hex(&[format!("{}\n1\n{body}", "0".repeat(64)).as_bytes()]);
+    let edit = format!("UPDATE chain SET body = '{body}', hash = '{hash}' WHERE seq = 1");
+    assert_eq!(after(&site, &edit).await.0, Finding::Altered);
 }
 
 #[tokio::test]
