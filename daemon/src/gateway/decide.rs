@@ -41,7 +41,7 @@ pub async fn decide(gateway: &Gateway, regime: &Regime, identity: &Identity, cal
     }
     let decision = match identity.refusal(regime, subject) {
         Some(refusal) => refusal,
-        None => by_policy(regime, &agent, call).await,
+        None => by_policy(gateway, regime, &agent, call).await,
     };
     if decision.verdict == Verdict::Block {
         count_block(gateway, regime, &agent);
@@ -82,10 +82,10 @@ pub fn decide_with(
     regime.policy.decide(&call, resolver)
 }
 
-async fn by_policy(regime: &Regime, agent: &str, call: &Call) -> Decision {
+async fn by_policy(gateway: &Gateway, regime: &Regime, agent: &str, call: &Call) -> Decision {
     let (origin, entry) = match &call.target {
         Target::Host => (Origin::Host, None),
-        Target::Ziti(_) => (Origin::Ziti, None),
+        Target::Ziti(operation) => return gateway.ziti.decide(regime, agent, operation, &call.arguments).await,
         Target::Upstream(entry, _) => (Origin::Upstream, Some(entry)),
     };
     let schema = entry.and_then(|entry| entry.definition.get("inputSchema")?.as_object());

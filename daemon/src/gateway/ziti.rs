@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hearthgate_policy::{Decision, Verdict};
+use hearthgate_policy::{Decision, Lexical, Origin, Verdict};
 use hearthgate_ziti::{Cause, Networks, OperationInfo, Reply, Request};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -21,6 +21,8 @@ pub struct ZitiTools(Mutex<Option<Arc<Networks<Egresses>>>>);
 
 pub struct Operation {
     resolved: hearthgate_ziti::Operation,
+    /// What the rules judged, where they needed its ids and names. It is run in place of `resolved`.
+    by_id: Mutex<Option<hearthgate_ziti::Operation>>,
     /// The arguments with their secrets, which only an approval's fingerprint may see.
     pub as_sent: Value,
 }
@@ -89,7 +91,8 @@ impl ZitiTools {
             Ok(mut resolved) => {
                 self.0.lock().iter().for_each(|networks| networks.bind(agent, &mut resolved));
                 let (tool, arguments) = (resolved.name().into(), mcp::into_object(resolved.recorded_args()));
-                Ok(Call { method, tool, arguments, target: Target::Ziti(Box::new(Operation { resolved, as_sent })) })
+                let operation = Operation { resolved, by_id: Mutex::default(), as_sent };
+                Ok(Call { method, tool, arguments, target: Target::Ziti(operation.into()) })
             }
             Err(bad) => Err(Box::new(Rejection {
                 answer: Some(Ok(mcp::tool_error(&bad.message))),
@@ -100,11 +103,38 @@ impl ZitiTools {
         }
     }
 
+    /// A rule may know a resource by its id or by its name, whichever the call gave. So where a rule tests such an
+    /// argument, the controller is asked for both.
+    pub async fn decide(&self, regime: &Regime, agent: &str, operation: &Operation, arguments: &Object) -> Decision {
+        let Subject { name, read_only, default, .. } = operation.subject();
+        let call = hearthgate_policy::Call::new(agent, name, arguments);
+        let call = hearthgate_policy::Call { read_only, default, origin: Origin::Ziti, ..call };
+        let references = hearthgate_policy::Call { arguments: &operation.resolved.references(), ..call };
+        let networks = self.0.lock().clone().filter(|_| regime.policy.has_rule_on_arguments(&references));
+        let Some(networks) = networks else { return regime.policy.decide(&call, &Lexical) };
+        match networks.look_up(agent, &operation.resolved).await {
+            Ok([by_id, by_name]) => {
+                let spellings = &[&by_id, &by_name].map(|it| mcp::into_object(it.recorded_args()));
+                *operation.by_id.lock() = Some(by_id);
+                regime.policy.decide(&hearthgate_policy::Call { spellings, ..call }, &Lexical)
+            }
+            Err(failure) => match regime.policy.decide(&call, &Lexical) {
+                as_typed if as_typed.verdict == Verdict::Block => as_typed,
+                _ => {
+                    let problem = regime.for_record(&failure.message);
+                    let reason = format!("the rules need the id and the name of what this call refers to: {problem}");
+                    Decision { fix: None, ..refusal("call.unresolved", reason, "") }
+                }
+            },
+        }
+    }
+
     pub async fn run(&self, regime: &Regime, agent: &str, operation: &Operation) -> Ran {
         let Some(networks) = self.0.lock().clone() else {
             return Ran::new(Ok(mcp::tool_error("the OpenZiti tools were turned off")), 0);
         };
-        match networks.call(agent, &operation.resolved).await {
+        let by_id = operation.by_id.lock().take();
+        match networks.call(agent, by_id.as_ref().unwrap_or(&operation.resolved)).await {
             Ok(mut reply) => {
                 let redactions = regime.redactor.json(&mut reply);
                 let mut result = mcp::object! {"content": [{"type": "text", "text": reply.to_string()}]};
