@@ -15,8 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::identity::{Identity, Who};
-use super::session::{self, Seat};
-use super::{Gateway, owner};
+use super::seats::Seat;
+use super::{Gateway, conversation, owner};
 use crate::channel;
 use crate::mcp::lines::{LineReader, LineWriter};
 use crate::mcp::{ErrorData, message};
@@ -93,7 +93,7 @@ async fn converse(
         }
         let end = || socket.as_fd().try_clone_to_owned();
         let (reader, writer) = (LineReader::new(end()?, first)?, LineWriter::new(end()?));
-        return session::serve(gateway, seat, identity, reader, writer, None).await.map_err(io::Error::other);
+        return conversation::serve(gateway, seat, identity, reader, writer, None).await.map_err(io::Error::other);
     };
     let notes = Arc::new(Notes::adopt(notes)?);
     let noting = notes.clone();
@@ -101,7 +101,7 @@ async fn converse(
     let reader = LineReader::new(input, Vec::new())?;
     socket.write_all(TAKEN.as_bytes()).await?;
     tokio::select! {
-        ending = session::serve(gateway, seat, identity, reader, writer, Some(notes)) => ending.map_err(io::Error::other)?,
+        ending = conversation::serve(gateway, seat, identity, reader, writer, Some(notes)) => ending.map_err(io::Error::other)?,
         // The shim was killed, and its client expects the pipes to close.
         _ = socket.read_u8() => {}
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hearthgate_policy::Decision;
 
-use super::decide::refusal;
+use super::refusal::refusal;
 use crate::config::LimitsConfig;
 use crate::config::regime::Regime;
 use crate::control::pauses::Pauses;

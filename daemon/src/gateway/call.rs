@@ -9,34 +9,18 @@ use hearthgate_ledger::{Durability, OutcomeKind, Recorded};
 use hearthgate_policy::{Decision, Verdict};
 use serde_json::json;
 
-use super::decide::{count_block, decide, explain, refusal};
+use super::decide::{count_block, decide};
 use super::exchange::Exchange;
 use super::holds::{self, Release};
 use super::identify::{Call, Target, identify};
 use super::identity::Identity;
+use super::ran::Ran;
 use super::recorder::{Draft, Row};
+use super::refusal::{BLOCKED, explain, refusal};
 use super::{Gateway, host};
 use crate::config::regime::Regime;
 use crate::mcp::{self, Answer, ErrorData, Object};
 use crate::upstream::Failure;
-
-pub const BLOCKED: &str = "Blocked by Hearthgate";
-
-/// What came of running a call, with its reply filtered.
-pub struct Ran {
-    pub answer: Answer,
-    pub outcome: OutcomeKind,
-    pub redactions: usize,
-    /// One of the tool's own allow lists refused it.
-    pub refusal: Option<Decision>,
-}
-
-impl Ran {
-    pub fn new(answer: Answer, redactions: usize) -> Self {
-        let failed = answer.as_ref().map_or(true, |result| result.get("isError").is_some_and(|flag| flag == true));
-        Self { answer, outcome: if failed { OutcomeKind::Error } else { OutcomeKind::Ok }, redactions, refusal: None }
-    }
-}
 
 pub async fn run(gateway: &'static Gateway, exchange: Arc<Exchange>, method: String, params: Object) -> Answer {
     let session = exchange.front().session;

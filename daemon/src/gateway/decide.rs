@@ -1,4 +1,4 @@
-//! The second step of the one path: the verdict, and how a refusal is put to the model.
+//! The second step of the one path: the verdict.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,26 +12,13 @@ use serde_json::json;
 use super::Gateway;
 use super::identify::{Call, Target};
 use super::identity::{Identity, Subject};
+use super::refusal::refusal;
 use crate::config::regime::Regime;
 use crate::config::upstream::UpstreamSpec;
-use crate::mcp::{self, Answer, ErrorCode, ErrorData, Object};
+use crate::mcp::Object;
 
-/// Where a refused tool call's `_meta` holds the decision.
-pub const REFUSAL_KEY: &str = "hearthgate/decision";
-/// Outside the range that JSON-RPC reserves.
-const REFUSED: ErrorCode = ErrorCode(-31403);
 /// An answer about one path can lead the policy to ask about another.
 const RESOLVE_ROUNDS: usize = 8;
-
-pub fn refusal(rule_id: &str, reason: String, fix: impl Into<String>) -> Decision {
-    Decision {
-        verdict: Verdict::Block,
-        rule_id: Some(rule_id.into()),
-        reason,
-        fix: Some(fix.into()),
-        ..Decision::ALLOW
-    }
-}
 
 pub async fn decide(gateway: &Gateway, regime: &Regime, identity: &Identity, call: &Call) -> Decision {
     let agent = identity.agent(regime);
@@ -134,19 +121,4 @@ impl Resolve for Notebook<'_> {
             Ok(path.into())
         })
     }
-}
-
-/// A refusal as the model gets it: the rule, the argument at fault, the reason, and what the owner can change.
-pub fn explain(method: &str, headline: &str, decision: &Decision) -> Answer {
-    let rule = decision.rule_id.as_deref().unwrap_or("default");
-    let mut text = format!("{headline} (rule {rule}): {}", decision.reason);
-    text.extend(decision.argument.as_ref().map(|argument| format!("\nArgument: {argument}")));
-    text.extend(decision.fix.as_ref().map(|fix| format!("\nWhat the owner can do: {fix}")));
-    if method != "tools/call" {
-        return Err(ErrorData::new(REFUSED, text, Some(json!(decision))));
-    }
-    // Not as structured content, which a client would hold to the tool's own output schema.
-    let mut result = mcp::tool_error(text);
-    result.insert("_meta".into(), json!({REFUSAL_KEY: decision}));
-    Ok(result)
 }

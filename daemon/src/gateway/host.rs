@@ -11,31 +11,21 @@ use hearthgate_policy::Decision;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::call::Ran;
-use super::decide::refusal;
 use super::identity::{Identity, Subject};
+use super::ran::Ran;
+use super::refusal::refusal;
 use super::{Gateway, owner};
 use crate::config::Mode;
 use crate::config::regime::Regime;
 use crate::ipc::Link;
 use crate::mcp::{self, Object};
 
+#[derive(Default)]
 pub struct HostTools {
     collector: Link<CollectorQuery>,
     probe: Link<ProbeQuery>,
     containers: Link<ContainersQuery>,
     audit_log: Mutex<Option<File>>,
-}
-
-impl Default for HostTools {
-    fn default() -> Self {
-        Self {
-            collector: Link::default(),
-            probe: Link::default(),
-            containers: Link::default(),
-            audit_log: Mutex::default(),
-        }
-    }
 }
 
 /// `wrap` offers its server's tools and no others.

@@ -9,11 +9,11 @@ use hearthgate_policy::Decision;
 use serde_json::Value;
 
 use super::catalog::Entry;
-use super::decide::refusal;
 use super::identity::{Identity, Subject};
+use super::refusal::{Rejection, refusal};
 use super::{Gateway, host, ziti};
 use crate::config::regime::Regime;
-use crate::mcp::{self, Answer, ErrorCode, ErrorData, Object};
+use crate::mcp::{self, ErrorCode, Object};
 use crate::upstream::Listing;
 
 /// How long a call waits for an upstream that may turn out to have its tool.
@@ -33,15 +33,6 @@ pub enum Target {
     Ziti(Box<ziti::Operation>),
     /// With the answers that the client gave before any question, for a modern upstream.
     Upstream(Arc<Entry>, Option<Value>),
-}
-
-/// A request that names nothing to run. It is recorded all the same.
-pub struct Rejection {
-    pub tool: String,
-    pub arguments: Value,
-    pub decision: Decision,
-    /// `None` for the usual refusal.
-    pub answer: Option<Answer>,
 }
 
 impl Call {
@@ -93,27 +84,6 @@ impl Call {
             Target::Ziti(operation) => Some(&operation.as_sent),
             Target::Upstream(_, responses) => responses.as_ref(),
         }
-    }
-}
-
-impl Rejection {
-    /// Answered with a JSON-RPC error.
-    fn invalid(tool: &str, arguments: Value, rule: &str, code: ErrorCode, problem: String) -> Box<Self> {
-        let data = arguments
-            .get("uri")
-            .filter(|_| code == ErrorCode::RESOURCE_NOT_FOUND)
-            .map(|uri| serde_json::json!({"uri": uri}));
-        let answer = Some(Err(ErrorData::new(code, problem.clone(), data)));
-        Box::new(Self {
-            tool: tool.into(),
-            arguments,
-            decision: Decision { fix: None, ..refusal(rule, problem, "") },
-            answer,
-        })
-    }
-
-    fn malformed(tool: &str, arguments: Value, problem: &str) -> Box<Self> {
-        Self::invalid(tool, arguments, "call.malformed", ErrorCode::INVALID_PARAMS, problem.into())
     }
 }
 
@@ -181,7 +151,9 @@ async fn tool(
         return Ok(Call { method, tool, arguments, target: Target::Host });
     }
     if gateway.ziti.serves(&tool) {
-        return gateway.ziti.identify(&identity.agent(regime), method, tool, arguments);
+        let operation = gateway.ziti.identify(&identity.agent(regime), tool, arguments)?;
+        let (tool, arguments) = operation.as_recorded();
+        return Ok(Call { method, tool, arguments, target: Target::Ziti(operation.into()) });
     }
     let find = || gateway.catalog().named(Listing::Tools, &tool).cloned();
     let Some(entry) = find_or_wait(gateway, Some(&tool), find).await else {

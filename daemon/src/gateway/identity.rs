@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use hearthgate_policy::{Decision, ToolSet, Verdict};
 use hearthgate_shim::Narrowing;
 
-use super::decide::refusal;
+use super::refusal::refusal;
 use crate::config::AgentConfig;
 use crate::config::regime::Regime;
 

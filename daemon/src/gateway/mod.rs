@@ -4,6 +4,7 @@ pub mod accept;
 mod brakes;
 mod call;
 mod catalog;
+mod conversation;
 mod decide;
 mod exchange;
 mod holds;
@@ -16,8 +17,11 @@ mod notices;
 mod outbox;
 pub mod owner;
 mod parking;
+mod ran;
 mod recorder;
-pub mod session;
+mod refusal;
+mod seats;
+mod session;
 mod surroundings;
 mod ziti;
 
@@ -35,7 +39,8 @@ use crate::config::{Mode, Settings};
 use crate::control::pauses::Pauses;
 use crate::upstream::{Lists, Tell, Upstream};
 use catalog::Catalog;
-pub use decide::{REFUSAL_KEY, decide_with, refusal};
+pub use decide::decide_with;
+pub use refusal::{REFUSAL_KEY, refusal};
 pub use ziti::subject as ziti_subject;
 
 /// One for the life of the process.
@@ -43,7 +48,7 @@ pub struct Gateway {
     regime: Mutex<Arc<Regime>>,
     upstreams: Mutex<BTreeMap<String, Arc<Upstream>>>,
     catalog: Mutex<Arc<Catalog>>,
-    pub sessions: session::Sessions,
+    sessions: seats::Sessions,
     pub ledger: recorder::Recorder,
     holds: holds::Holds,
     brakes: Mutex<brakes::Brakes>,
@@ -61,7 +66,7 @@ impl Gateway {
             regime: Mutex::new(Arc::new(Regime::new(settings)?)),
             upstreams: Mutex::default(),
             catalog: Mutex::default(),
-            sessions: session::Sessions::default(),
+            sessions: seats::Sessions::default(),
             ledger: recorder::Recorder::default(),
             holds: holds::Holds::default(),
             parked: parking::Parked::default(),
@@ -125,7 +130,7 @@ impl Gateway {
         self.regime.lock().clone()
     }
 
-    pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
+    fn upstreams(&self) -> Vec<Arc<Upstream>> {
         self.upstreams.lock().values().cloned().collect()
     }
 

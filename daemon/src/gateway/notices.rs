@@ -4,36 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rmcp::model::SubscriptionFilter;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::exchange::Front;
-use super::session::{Seat, Session};
+use super::seats::Seat;
+use super::session::{Interest, Session};
 use super::{Gateway, parking};
-use crate::mcp::era::SUBSCRIPTION_KEY;
 use crate::mcp::{self, Answer, ErrorData, Object, object};
 use crate::upstream::{Lists, Tell, Upstream};
 
 pub const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_LISTENS: usize = 16;
-
-/// What one stream wants to hear of: a legacy session, or a modern client's listen.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Interest {
-    /// The id of the listen.
-    #[serde(skip)]
-    listen: Option<Value>,
-    /// What a listen asked for, or what a legacy client has listed.
-    pub lists: Lists,
-    pub uris: BTreeSet<String>,
-}
-
-impl Interest {
-    fn tell(&self, session: &Session, method: &str, mut params: Object) {
-        params.extend(self.listen.as_ref().map(|id| ("_meta".into(), json!({SUBSCRIPTION_KEY: id}))));
-        session.offer(method, &params);
-    }
-}
 
 pub fn lists_changed(gateway: &Gateway, changed: Lists, tell: Tell) {
     for session in gateway.sessions.all() {
@@ -41,7 +23,7 @@ pub fn lists_changed(gateway: &Gateway, changed: Lists, tell: Tell) {
             let wanted = if tell == Tell::Everybody && interest.listen.is_none() { Lists::ALL } else { interest.lists };
             for ((method, changed), (_, wanted)) in changed.notifications().into_iter().zip(wanted.notifications()) {
                 if changed && wanted {
-                    interest.tell(&session, method, Object::new());
+                    session.tell(interest, method, Object::new());
                 }
             }
         });
@@ -65,7 +47,7 @@ pub fn resource_updated(gateway: &Gateway, from: &Arc<Upstream>, mut params: Obj
             if entry.is_some_and(|entry| {
                 Arc::ptr_eq(&entry.upstream, from) && session.identity.sees(&regime, entry.subject())
             }) {
-                interest.tell(&session, "notifications/resources/updated", params.clone());
+                session.tell(interest, "notifications/resources/updated", params.clone());
             }
         });
     }
@@ -93,7 +75,7 @@ pub async fn subscribe(gateway: &'static Gateway, front: Front, params: Object) 
     judge(gateway, &front, uri).await?;
     let mut taken = false;
     front.session.change_lasting(|lasting| {
-        taken = lasting.interest.uris.len() < MAX_SUBSCRIPTIONS;
+        taken = lasting.interest.uris.len() < MAX_SUBSCRIPTIONS || lasting.interest.uris.contains(uri);
         lasting.interest.uris.extend(taken.then(|| uri.to_owned()));
     });
     follow_subscriptions(gateway);
@@ -133,7 +115,7 @@ pub async fn listen(gateway: &'static Gateway, front: Front, id: Value, params: 
         resources: filter.resources_list_changed == Some(true),
     };
     let interest = Interest { listen: Some(id), lists, uris };
-    interest.tell(&front.session, "notifications/subscriptions/acknowledged", object! {"notifications": filter});
+    front.session.tell(&interest, "notifications/subscriptions/acknowledged", object! {"notifications": filter});
     front.session.change_listens(|listens| listens.insert(key, interest));
     follow_subscriptions(gateway);
     std::future::pending().await

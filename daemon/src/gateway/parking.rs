@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
-use super::decide::explain;
 use super::exchange::{Exchange, Front, Questions};
 use super::identity::Who;
+use super::refusal::{BLOCKED, explain};
 use super::{Gateway, call};
-use crate::mcp::{self, Answer, ErrorData, Object, object};
+use crate::mcp::{self, Answer, ErrorData, Object, message, object};
 
 const LIFETIME: Duration = Duration::from_secs(600);
 const MAX_PER_CALLER: usize = 64;
@@ -28,8 +28,8 @@ pub struct Parked(Mutex<HashMap<String, Waiting>>);
 struct Running {
     exchange: Arc<Exchange>,
     answer: BoxFuture<'static, Answer>,
-    /// The method and its parameters, kept for a client that may retry them.
-    request: Option<(String, Object)>,
+    /// Kept for a client that may retry it. As JSON it is quicker to make than a copy, and far smaller.
+    request: Option<Vec<u8>>,
 }
 
 struct Waiting {
@@ -52,14 +52,14 @@ pub async fn drive(gateway: &'static Gateway, front: Front, method: &str, mut pa
             // Dropping the call cancels it, and records that.
             let agent = front.session.identity.agent(&gateway.regime()).into_owned();
             if let Some(refusal) = gateway.brakes.lock().stops(&agent, true, Instant::now()) {
-                return explain(method, call::BLOCKED, &refusal);
+                return explain(method, BLOCKED, &refusal);
             }
             waiting.call.exchange.move_to(front);
             let _ = waiting.responses.send(responses.map(mcp::into_object).unwrap_or_default());
             waiting.call
         }
         None => {
-            let request = front.client.is_modern().then(|| (method.to_owned(), params.clone()));
+            let request = front.client.is_modern().then(|| message::request(None, method, &params));
             let exchange = Exchange::new(front);
             params.extend(responses.map(|responses| ("inputResponses".into(), responses)));
             Running { answer: Box::pin(call::run(gateway, exchange.clone(), method.into(), params)), exchange, request }
@@ -94,7 +94,10 @@ impl Parked {
 
     fn take(&self, state: &str, who: &Who, method: &str, params: &Object) -> Result<Waiting, ErrorData> {
         let mut parked = self.0.lock();
-        let is_same = |(first_method, first): &(String, Object)| first_method == method && first == params;
+        let is_same = |first: &Vec<u8>| {
+            let first = mcp::json::parse(first).unwrap_or_default();
+            first["method"] == method && first["params"].as_object() == Some(params)
+        };
         let fits = parked.get(state).is_some_and(|it| it.who == *who && it.call.request.as_ref().is_some_and(is_same));
         let waiting = fits.then(|| parked.remove(state)).flatten().inspect(|waiting| waiting.expiry.abort());
         waiting.ok_or_else(|| {

@@ -7,10 +7,9 @@ use hearthgate_ziti::{Cause, Networks, OperationInfo, Reply, Request};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::call::Ran;
-use super::decide::refusal;
-use super::identify::{Call, Rejection, Target};
 use super::identity::{Identity, Subject};
+use super::ran::Ran;
+use super::refusal::{Rejection, refusal};
 use crate::config::Settings;
 use crate::config::regime::Regime;
 use crate::ipc::Link;
@@ -28,6 +27,11 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Its name and its arguments, without their secrets.
+    pub fn as_recorded(&self) -> (String, Object) {
+        (self.resolved.name().into(), mcp::into_object(self.resolved.recorded_args()))
+    }
+
     pub fn subject(&self) -> Subject<'static> {
         subject(&self.resolved.info)
     }
@@ -79,20 +83,12 @@ impl ZitiTools {
         hearthgate_ziti::tools(toolset).into_iter().filter(usable).map(define).collect()
     }
 
-    pub fn identify(
-        &self,
-        agent: &str,
-        method: String,
-        tool: String,
-        arguments: Object,
-    ) -> Result<Call, Box<Rejection>> {
+    pub fn identify(&self, agent: &str, tool: String, arguments: Object) -> Result<Operation, Box<Rejection>> {
         let as_sent = Value::from(arguments);
         match hearthgate_ziti::resolve(&tool, &as_sent) {
             Ok(mut resolved) => {
                 self.0.lock().iter().for_each(|networks| networks.bind(agent, &mut resolved));
-                let (tool, arguments) = (resolved.name().into(), mcp::into_object(resolved.recorded_args()));
-                let operation = Operation { resolved, by_id: Mutex::default(), as_sent };
-                Ok(Call { method, tool, arguments, target: Target::Ziti(operation.into()) })
+                Ok(Operation { resolved, by_id: Mutex::default(), as_sent })
             }
             Err(bad) => Err(Box::new(Rejection {
                 answer: Some(Ok(mcp::tool_error(&bad.message))),

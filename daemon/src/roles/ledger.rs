@@ -2,15 +2,18 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use hearthgate_ledger::{LedgerConfig, Service};
+use futures_util::FutureExt;
+use hearthgate_ledger::{LedgerConfig, Request, Response, Service};
 use hearthgate_sandbox::landlock::Grants;
 use hearthgate_sandbox::privileges::Account;
 use hearthgate_sandbox::syscalls::Call;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
 
+use super::touches::Touches;
 use super::{Brief, Briefs, Ending, Handout, Orders, Prepared};
 use crate::channel;
 use crate::config::Settings;
@@ -23,6 +26,8 @@ struct Setup {
     state_dir: PathBuf,
     spool_dir: PathBuf,
     config: LedgerConfig,
+    /// Only HTTP has tokens, whose revocation core must hear of.
+    has_tokens: bool,
 }
 
 pub fn briefs(settings: &Settings) -> Briefs {
@@ -32,27 +37,33 @@ pub fn briefs(settings: &Settings) -> Briefs {
     let spool =
         other_owner.as_ref().filter(|_| !settings.places.system).map(|folder| format!("spool-{}", folder.uid()));
     let spool_dir = settings.places.runtime_dir.join(spool.as_deref().unwrap_or("spool"));
+    let has_tokens = settings.mode.is_daemon() && settings.config.http.is_some();
     Brief {
         account: other_owner.map(|folder| Account { uid: folder.uid(), gid: folder.gid(), groups: Vec::new() }),
         folders: vec![state_dir.clone(), spool_dir.clone()],
         handouts: settings.mirror.iter().cloned().map(Handout::Append).collect(),
-        ..Brief::new(&Setup { state_dir, spool_dir, config: settings.config.ledger.clone() })?
+        ..Brief::new(&Setup { state_dir, spool_dir, config: settings.config.ledger.clone(), has_tokens })?
     }
     .alone()
 }
 
 pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
-    let Setup { state_dir, spool_dir, config } = orders.config()?;
+    let Setup { state_dir, spool_dir, config, has_tokens } = orders.config()?;
     let mirror = orders.handouts.pop().map(std::fs::File::from);
     let grants = Grants { write: vec![state_dir.clone(), spool_dir.clone()], ..Grants::default() };
     let awaits_disk = !state_dir.exists() && !has_room(&state_dir);
+    let touches = has_tokens.then(|| Touches::of(&state_dir).ok().map(Arc::new)).flatten();
     Ok(Prepared::new(Some(grants), async move |mut context| {
         let service = Service::start(&state_dir, &spool_dir, config, mirror);
         let serving = async {
             loop {
-                let mut client = service.client();
+                let (mut client, touches) = (service.client(), touches.clone());
+                let answer = move |request| match request {
+                    Request::AwaitTouch => next_touch(touches.clone()).left_future(),
+                    request => client.submit(request).right_future(),
+                };
                 match context.next_link().await {
-                    Ok(link) => drop(tokio::spawn(channel::serve(link, move |request| client.submit(request)))),
+                    Ok(link) => drop(tokio::spawn(channel::serve(link, answer))),
                     Err(ending) => break ending,
                 }
             }
@@ -71,6 +82,11 @@ pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
         }
         Ok(())
     }))
+}
+
+async fn next_touch(touches: Option<Arc<Touches>>) -> Result<Response, String> {
+    let touched = touches.ok_or("the state folder cannot be watched")?.next().await;
+    touched.map(|()| Response::Touched).map_err(|error| error.to_string())
 }
 
 /// Whether the file system that would hold `path` could take a new ledger.

@@ -10,6 +10,7 @@ pub mod launch;
 pub mod ledger;
 mod probe;
 mod table;
+mod touches;
 mod warden;
 mod ziti;
 

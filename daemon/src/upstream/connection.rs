@@ -10,11 +10,10 @@ use rmcp::model::SubscriptionFilter;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::Upstream;
 use super::attribution::{Calls, Event, Whose};
-use super::handshake::Server;
 use super::lists::Lists;
 use super::transport::Carrier;
+use super::{Upstream, questions};
 use crate::mcp::era::{self, Client, LoggingLevel, MODERN};
 use crate::mcp::lines::{LineReader, LineWriter};
 use crate::mcp::message::{Message, Unreadable};
@@ -26,6 +25,13 @@ const MAX_TIMEOUTS: usize = 3;
 const PING_PATIENCE: Duration = Duration::from_secs(2);
 /// For the replies still in the pipe when the program has ended and something it started keeps the pipe open.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(100);
+
+/// What it said of itself in the handshake.
+pub struct Server {
+    pub version: String,
+    pub capabilities: Object,
+    pub instructions: Option<String>,
+}
 
 pub struct Connection {
     pub peer: Peer,
@@ -108,7 +114,7 @@ impl Connection {
     }
 
     /// Reads until the run is over, and says how that showed.
-    pub async fn read(self: &Arc<Self>, upstream: &Arc<Upstream>, mut reader: LineReader) -> String {
+    pub async fn read(&self, upstream: &Arc<Upstream>, mut reader: LineReader) -> String {
         let reading = async {
             while let Some((json, _)) = reader.next_json().await {
                 match json {
@@ -143,7 +149,7 @@ impl Connection {
         }
     }
 
-    fn take(self: &Arc<Self>, upstream: &Arc<Upstream>, message: Result<Message, Unreadable>) {
+    fn take(&self, upstream: &Arc<Upstream>, message: Result<Message, Unreadable>) {
         match message {
             Ok(Message::Response { id, answer }) => self.peer.answered(&id, answer),
             Ok(Message::Notification { method, params }) => self.notification(upstream, &method, params),
@@ -179,13 +185,13 @@ impl Connection {
         }
     }
 
-    fn question(self: &Arc<Self>, upstream: &Arc<Upstream>, id: Value, method: String, params: Object) {
+    fn question(&self, upstream: &Arc<Upstream>, id: Value, method: String, params: Object) {
         let problem = match self.calls.whose(true) {
             Whose::Call(events) => match events.try_send(Event::Question { id: id.clone(), method, params }) {
                 Ok(()) => return,
                 Err(_) => "too many questions are waiting",
             },
-            _ if method == "roots/list" => return super::relay::answer_roots(upstream.clone(), self.clone(), id),
+            _ if method == "roots/list" => return questions::answer_roots(upstream.clone(), self.peer.clone(), id),
             Whose::Several => "calls of several clients are running, and this question names none of them",
             Whose::Nobody => "no call is running, so there is no client to ask",
         };

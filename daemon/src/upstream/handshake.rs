@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::Upstream;
-use super::connection::Connection;
+use super::connection::{Connection, Server};
 use crate::mcp::era::{self, MODERN};
 use crate::mcp::{self, Answer, Object, object};
 
@@ -25,12 +25,6 @@ pub enum Probe {
     /// The last run ended during the handshake: try once more, without.
     Suspected,
     Never,
-}
-
-pub struct Server {
-    pub version: String,
-    pub capabilities: Object,
-    pub instructions: Option<String>,
 }
 
 /// The client capabilities that we may declare to this upstream, out of `available`.

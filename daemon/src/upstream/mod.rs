@@ -6,6 +6,7 @@ mod handshake;
 mod keeper;
 mod lists;
 mod offer;
+mod questions;
 mod relay;
 mod surroundings;
 mod transport;

@@ -160,14 +160,16 @@ async fn pages(connection: &Connection, listing: Listing, faults: &mut Vec<Strin
         if let Some(Value::Array(items)) = page.swap_remove(key) {
             all.extend(items);
         }
-        let Some(cursor) = mcp::text(&page, "nextCursor") else { return Ok(all) };
-        if !cursors.insert(cursor.to_owned()) || cursors.len() >= MAX_PAGES || all.len() > MAX_ITEMS {
+        let cursor = mcp::text(&page, "nextCursor");
+        let is_endless = cursor.is_some_and(|cursor| !cursors.insert(cursor.to_owned()) || cursors.len() >= MAX_PAGES);
+        if is_endless || all.len() > MAX_ITEMS {
             faults.push(format!(
-                "{method} did not end: its cursor repeats, or it has over {MAX_PAGES} pages or {MAX_ITEMS} items"
+                "{method} was cut short: its cursor repeats, or it has over {MAX_PAGES} pages or {MAX_ITEMS} items"
             ));
             all.truncate(MAX_ITEMS);
             return Ok(all);
         }
+        let Some(cursor) = cursor else { return Ok(all) };
         params = object! {"cursor": cursor};
     }
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::identity::Identity;
-use super::{Gateway, owner, session};
+use super::{Gateway, conversation, owner};
 use crate::channel::{self, Incoming, Nothing, Responder};
 use crate::mcp::lines;
 pub use console::SIGNED_IN_FOR;
@@ -100,5 +100,5 @@ fn open_session(
     let seat = gateway.sessions.seat(&gateway.regime(), &identity)?;
     let ends = UnixStream::pair().and_then(|(ours, theirs)| Ok((lines::split(ours.into())?, theirs)));
     let ((reader, writer), theirs) = ends.map_err(|error| format!("cannot open a session: {error}"))?;
-    Ok((theirs.into(), session::serve(gateway, seat, identity, reader, writer, None)))
+    Ok((theirs.into(), conversation::serve(gateway, seat, identity, reader, writer, None)))
 }

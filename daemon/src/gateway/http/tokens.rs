@@ -1,6 +1,7 @@
 //! Sessions for bearer tokens, which last no longer than the token does.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -17,16 +18,19 @@ use crate::gateway::Gateway;
 use crate::gateway::identity::{Identity, Who};
 use crate::upstream::Listing;
 
-/// How often a token with open sessions is looked up, in case word of its revocation never reaches us.
-const RECHECK: Duration = Duration::from_millis(500);
+/// The least time between two looks at a token that the state folder's changes cause.
+const RECHECK: Duration = Duration::from_millis(400);
+/// For a token that expires, in case the clock is stepped.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 type Lapse = BoxFuture<'static, ()>;
 
-/// One watch for each token that has sessions, by the token's id.
+/// One watch for each token that has sessions, by the token's hash.
 #[derive(Default)]
 pub struct Watches {
     lapses: Mutex<HashMap<String, WeakShared<Lapse>>>,
     changes: watch::Sender<()>,
+    follows_ledger: OnceLock<()>,
 }
 
 impl Watches {
@@ -35,30 +39,57 @@ impl Watches {
     }
 
     /// Ends once the token is revoked or has expired.
-    fn lapse(&self, gateway: &'static Gateway, token: Token, secret: &str) -> Shared<Lapse> {
-        let mut lapses = self.lapses.lock();
-        if let Some(lapse) = lapses.get(&token.id).and_then(WeakShared::upgrade) {
+    fn lapse(&'static self, gateway: &'static Gateway, token: Token, secret: &str) -> Shared<Lapse> {
+        let (hash, mut lapses) = (token_hash(secret), self.lapses.lock());
+        if let Some(lapse) = lapses.get(&hash).and_then(WeakShared::upgrade) {
             return lapse;
         }
-        let (request, mut changes) = (Request::Token { hash: token_hash(secret) }, self.changes.subscribe());
+        self.follows_ledger.get_or_init(|| drop(tokio::spawn(self.follow_ledger(gateway))));
+        let (request, mut changes) = (Request::Token { hash: hash.clone() }, self.changes.subscribe());
         let watching = async move {
-            // A ledger that does not answer ends no session; without it no call runs either.
-            while !matches!(gateway.ledger.ask(&request).await, Ok(Response::Token(None))) {
+            loop {
+                let wait = match gateway.ledger.ask(&request).await {
+                    Ok(Response::Token(None)) => return,
+                    // A ledger that does not answer ends no session; without it no call runs either.
+                    Err(_) => RECHECK,
+                    Ok(_) => Duration::MAX,
+                };
                 let left = token.expires.map(|expiry| Timestamp::now().duration_until(expiry).try_into());
-                let Ok(left) = left.unwrap_or(Ok(RECHECK)) else { return };
-                let _ = tokio::time::timeout(RECHECK.min(left), changes.changed()).await;
+                let Ok(left) = left.transpose() else { return };
+                let wait = left.map_or(wait, |left| wait.min(left).min(LONGEST_WAIT));
+                let _ = tokio::time::timeout(wait, changes.changed()).await;
             }
         };
         let lapse = watching.boxed().shared();
         lapses.retain(|_, lapse| lapse.upgrade().is_some());
-        lapses.extend(lapse.downgrade().map(|lapse| (token.id, lapse)));
+        lapses.extend(lapse.downgrade().map(|lapse| (hash, lapse)));
         lapse
+    }
+
+    /// In case word of a revocation never reaches us. Where the ledger role cannot watch its folder, this polls.
+    async fn follow_ledger(&self, gateway: &Gateway) {
+        loop {
+            if let Ok(ledger) = gateway.ledger.connect().await {
+                // Now that the ledger role watches, for what happened before.
+                self.look_again();
+                while ledger.call(&Request::AwaitTouch).await.is_ok() {
+                    self.look_again();
+                    tokio::time::sleep(RECHECK).await;
+                }
+            }
+            tokio::time::sleep(RECHECK).await;
+        }
     }
 }
 
 /// The token, if it is valid now.
 pub async fn look_up(gateway: &Gateway, secret: &str) -> Result<Option<Token>, String> {
-    match gateway.ledger.ask(&Request::Token { hash: token_hash(secret) }).await? {
+    let (hash, watches) = (token_hash(secret), &gateway.front.tokens);
+    match gateway.ledger.ask(&Request::Token { hash: hash.clone() }).await? {
+        Response::Token(None) if watches.lapses.lock().contains_key(&hash) => {
+            watches.look_again();
+            Ok(None)
+        }
         Response::Token(token) => Ok(token),
         _ => Err("the ledger answered another question".into()),
     }

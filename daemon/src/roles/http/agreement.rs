@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::envelope::Envelope;
 use super::pick::pick;
-use super::reply::Refusal;
+use super::refusal::Refusal;
 use crate::gateway::http::protocol::HeaderParams;
 use crate::mcp::ErrorData;
 use crate::mcp::era::{self, Client, VERSION_KEY};

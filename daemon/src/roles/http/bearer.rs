@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::Site;
-use super::connections::Connection;
 use super::line::{Line, Unsent};
-use super::reply::Refusal;
+use super::refusal::Refusal;
+use super::strangers::Connection;
 use super::upload::Room;
 use crate::gateway::http::protocol::{Answer, Ask, HeaderParams};
 

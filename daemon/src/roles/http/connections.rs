@@ -1,13 +1,9 @@
 //! Taking connections, and bounding what each can cost.
-//!
-//! A connection is a stranger until it shows a credential. Strangers have a short life, and when there are too many
-//! the oldest makes way, so no flood of them keeps a client with a token out.
 
-use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -23,17 +19,16 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::AbortHandle;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
-use super::reply::Refusal;
+use super::refusal::Refusal;
+use super::strangers::{Connection, Strangers};
 use super::{Site, mcp};
 
 pub const HEALTH_PATH: &str = "/healthz";
 const MAX_CONNECTIONS: usize = 4096;
-const MAX_STRANGERS: usize = 512;
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 /// For the request that a stranger has under way when its time is up.
 const GRACE: Duration = Duration::from_secs(2);
@@ -49,36 +44,6 @@ const TLS_HANDSHAKE: u8 = 0x16;
 const SPEAK_TLS: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n\
                          This port speaks TLS: use https:// in place of http://.\n";
 
-/// By the order of their arrival.
-type Strangers = Mutex<BTreeMap<u64, (IpAddr, AbortHandle)>>;
-
-/// Every request carries its connection.
-pub struct Connection {
-    number: u64,
-    peer: IpAddr,
-    strangers: &'static Strangers,
-    share: OnceLock<OwnedSemaphorePermit>,
-    _place: OwnedSemaphorePermit,
-}
-
-impl Connection {
-    /// Counts the connection among those of the credential that it has shown, if that has room.
-    pub fn known_by(&self, share: &Arc<Semaphore>) -> Result<(), Refusal> {
-        if self.share.get().is_none() {
-            let permit = share.clone().try_acquire_owned();
-            let _ = self.share.set(permit.map_err(|_| Refusal::busy("this credential has too many connections"))?);
-            self.strangers.lock().remove(&self.number);
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.strangers.lock().remove(&self.number);
-    }
-}
-
 pub async fn accept(site: &'static Site, routes: Router, listener: TcpListener, tls: Option<TlsAcceptor>) {
     let strangers: &'static Strangers = Box::leak(Box::default());
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -88,26 +53,10 @@ pub async fn accept(site: &'static Site, routes: Router, listener: TcpListener, 
             sleep(OUT_OF_DESCRIPTORS_PAUSE).await;
             continue;
         };
-        make_way(strangers);
-        let connection = Connection { number, peer: peer.ip(), strangers, share: OnceLock::new(), _place: place };
-        let task = tokio::spawn(attend(site, routes.clone(), socket, tls.clone(), Arc::new(connection)));
-        strangers.lock().insert(number, (peer.ip(), task.abort_handle()));
+        strangers.admit(number, peer.ip(), place, |connection| {
+            tokio::spawn(attend(site, routes.clone(), socket, tls.clone(), connection)).abort_handle()
+        });
     }
-}
-
-/// Ends the oldest stranger from the address that has the most.
-fn make_way(strangers: &Strangers) {
-    let mut strangers = strangers.lock();
-    if strangers.len() < MAX_STRANGERS {
-        return;
-    }
-    let mut by_address = HashMap::new();
-    for (number, (address, _)) in strangers.iter() {
-        by_address.entry(*address).or_insert((0, std::cmp::Reverse(*number))).0 += 1;
-    }
-    let evicted = by_address.into_values().max().and_then(|(_, oldest)| strangers.remove(&oldest.0));
-    drop(strangers);
-    evicted.iter().for_each(|(_, task)| task.abort());
 }
 
 async fn attend(
@@ -174,9 +123,9 @@ async fn converse(
     if timeout_at(deadline, &mut serving).await.is_ok() {
         return;
     }
-    if connection.share.get().is_none() {
+    if connection.is_stranger() {
         serving.as_mut().graceful_shutdown();
-        if timeout_at(deadline + GRACE, &mut serving).await.is_ok() || connection.share.get().is_none() {
+        if timeout_at(deadline + GRACE, &mut serving).await.is_ok() || connection.is_stranger() {
             return;
         }
     }

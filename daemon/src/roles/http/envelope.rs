@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::pick::{Picked, pick, pick_within};
-use super::reply::Refusal;
+use super::refusal::Refusal;
 use crate::mcp::era::{CAPABILITIES_KEY, VERSION_KEY};
 use crate::mcp::message::{MAX_BATCH, Message};
 use crate::mcp::{self, ErrorData, Object};

@@ -9,7 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
 
-use super::reply::Refusal;
+use super::refusal::Refusal;
 use super::{Site, bearer};
 use crate::gateway::http::protocol::{Answer, Ask, Glance};
 

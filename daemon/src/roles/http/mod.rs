@@ -10,7 +10,9 @@ mod mcp;
 mod metrics;
 mod names;
 mod pick;
+mod refusal;
 mod reply;
+mod strangers;
 mod tls;
 mod upload;
 

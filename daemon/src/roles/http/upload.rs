@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::reply::Refusal;
+use super::refusal::Refusal;
 use crate::mcp::MAX_MESSAGE_BYTES;
 use crate::mcp::lines::Receipt;
 

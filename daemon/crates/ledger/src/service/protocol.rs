@@ -35,6 +35,9 @@ pub enum Request {
     Status,
     /// Answered by `Token`, which is `None` unless the token is valid now. See [`token_hash`](crate::token_hash).
     Token { hash: String },
+    /// For the role around the service: answered by `Touched` once a process has closed a file that it wrote in the
+    /// state folder, as `token revoke` does.
+    AwaitTouch,
     /// Answered by `Pins`: those of one upstream, or of all.
     Pins { upstream: Option<String> },
     /// Says what an upstream offers now. On first sight all of it is pinned; later, what differs becomes pending.
@@ -52,6 +55,7 @@ pub enum Response {
     Checkpoint(Checkpoint),
     Status(Status),
     Token(Option<Token>),
+    Touched,
     Pins(Vec<Pin>),
 }
 

@@ -128,7 +128,7 @@ impl Writer {
         }
         let folder = self.recorder.folder.clone();
         let response = match request {
-            Request::Append { .. } | Request::Restore(_) | Request::Will(_) => return,
+            Request::Append { .. } | Request::Restore(_) | Request::Will(_) | Request::AwaitTouch => return,
             Request::Query(query) => return self.beside(reply, chores::query(folder, query)),
             Request::Verify => return self.beside(reply, chores::verify(folder)),
             Request::Checkpoint => return self.beside(reply, chores::checkpoint(folder)),

@@ -1,7 +1,7 @@
 //! Reading JSON from a peer that we do not trust.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -23,7 +23,7 @@ const MAX_VALUES: usize = 3_000_000;
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     // Checked at once, which is faster than string by string.
     let mut source = serde_json::Deserializer::from_str(str::from_utf8(bytes).map_err(Error::custom)?);
-    let value = Bounded { depth: 0, values: &Cell::new(0) }.deserialize(&mut source)?;
+    let value = Bounded { depth: 0, values: &Cell::new(0), members: &RefCell::default() }.deserialize(&mut source)?;
     source.end()?;
     Ok(value)
 }
@@ -41,6 +41,8 @@ pub fn mend_surrogates(json: &[u8]) -> Cow<'_, [u8]> {
 struct Bounded<'a> {
     depth: usize,
     values: &'a Cell<usize>,
+    /// Of the objects that are being read. One that grew member by member would take twice the memory and time.
+    members: &'a RefCell<Vec<(String, Value)>>,
 }
 
 impl Bounded<'_> {
@@ -89,21 +91,23 @@ impl<'de> Visitor<'de> for Bounded<'_> {
         while let Some(item) = source.next_element_seed(inner)? {
             items.push(item);
         }
+        items.shrink_to_fit();
         Ok(Value::Array(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
-        let mut members = Object::new();
+        let first = self.members.borrow().len();
         while let Some(key) = source.next_key::<String>()? {
-            if key == NUMBER_KEY && members.is_empty() {
+            if key == NUMBER_KEY && self.members.borrow().len() == first {
                 return source.next_value::<String>()?.parse().map(Value::Number).map_err(A::Error::custom);
             }
             if key.starts_with(PRIVATE_KEYS) {
                 return Err(A::Error::custom("a key is reserved"));
             }
-            members.insert(key, source.next_value_seed(self.deeper()?)?);
+            let value = source.next_value_seed(self.deeper()?)?;
+            self.members.borrow_mut().push((key, value));
         }
-        Ok(Value::Object(members))
+        Ok(Value::Object(Object::from_iter(self.members.borrow_mut().drain(first..))))
     }
 }
 

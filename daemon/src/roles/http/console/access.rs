@@ -14,7 +14,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use super::super::connections::Connection;
+use super::super::strangers::Connection;
 use super::{Page, Site, render};
 use crate::gateway::http::SIGNED_IN_FOR;
 use crate::gateway::http::protocol::{Answer, Ask, ConsoleAsk};
