@@ -16,8 +16,8 @@ MIB = 1 << 20
 MESSAGE = 16 * MIB
 VALUES = 3_000_000
 CPU_SECONDS = 120
-# The values and the levels of `call_line` around its `rows`.
-FRAME_VALUES, FRAME_DEPTH = 7, 3
+# The values and the levels of `call_line` around the items of `rows`.
+FRAME_VALUES, FRAME_DEPTH = 9, 3
 
 
 @pytest.fixture
@@ -93,9 +93,9 @@ def test_the_depth_of_a_request_and_of_a_reply(gate, capped, way):
 @pytest.mark.parametrize(("item", "values"), [("0", 1), ("[[0]]", 3), ('{"":0}', 2)])
 def test_the_number_of_values(gate, capped, item, values):
     capped(echo_server(gate), mib=640)
-    client, items = gate.shim(), (VALUES - FRAME_VALUES - 1) // values
+    client, items = gate.shim(), (VALUES - FRAME_VALUES) // values
     for count, expected in ((items, "x"), (items + 1, f"limit of {VALUES}")):
-        client.write(call_line("echo", text='"x"', rows=f"[{','.join([item] * (count - 1))}]"))
+        client.write(call_line("echo", text='"x"', rows=f"[{','.join([item] * count)}]"))
         assert expected in text(client.reply(7, CPU_SECONDS))
 
 
