@@ -192,13 +192,11 @@ impl<'a> Statements<'a> {
                 Token::Name(&name[1..name.len() - 1])
             }
             ([b'$', ..], Postgres) if let Some(text) = self.dollar_quoted()? => Token::Text(text.into()),
-            // `$name(any'thing)`, as in Tcl, is one token, in which a quote opens nothing.
-            ([b'$' | b'@' | b':' | b'#', next, ..], Sqlite) if in_word(*next) => {
-                let mut end = self.run(1, |byte| in_word(byte) || byte == b':');
-                if self.rest[end..].starts_with('(') {
-                    end = self.run(end, |byte| byte != b')' && !byte.is_ascii_whitespace()) + 1;
-                }
-                Token::Parameter(self.take(end))
+            ([b'$' | b'@' | b':' | b'#', next, ..], Sqlite)
+                if in_word(*next)
+                    && let Some(length) = self.tcl_variable() =>
+            {
+                Token::Parameter(self.take(length))
             }
             ([b'$' | b'@' | b':' | b'?', next, ..], _) if in_word(*next) => {
                 Token::Parameter(self.take(self.run(1, in_word)))
@@ -231,6 +229,16 @@ impl<'a> Statements<'a> {
             ) => Token::Symbol(self.take(2)),
             _ => Token::Symbol(self.take(1)),
         }))
+    }
+
+    /// The length of a variable. To SQLite `$name(any'thing)` is one token, in which a quote opens nothing.
+    fn tcl_variable(&self) -> Option<usize> {
+        let end = self.run(1, |byte| in_word(byte) || byte == b':');
+        if self.rest[end..].starts_with('(') {
+            return Some(self.run(end, |byte| byte != b')' && !byte.is_ascii_whitespace()) + 1);
+        }
+        // A bare `#word` is far more likely MySQL's comment.
+        (!self.rest.starts_with('#')).then_some(end)
     }
 
     /// The text between the next byte and its twin, as written.
