@@ -30,7 +30,7 @@ pub async fn run(gateway: &'static Gateway, exchange: Arc<Exchange>, method: Str
     let call = match call {
         Ok(call) => call,
         Err(rejection) => {
-            let draft = Draft::new(&regime, identity, &rejection.tool, None, rejection.arguments);
+            let draft = Draft::new(&regime, identity, &rejection.tool, None, &rejection.arguments);
             gateway.ledger.refuse(draft, &rejection.decision).await;
             return rejection.answer.unwrap_or_else(|| explain("tools/call", BLOCKED, &rejection.decision));
         }
@@ -42,7 +42,7 @@ pub async fn run(gateway: &'static Gateway, exchange: Arc<Exchange>, method: Str
         decision =
             gateway.brakes.lock().over_rate(&regime, &agent, call.subject().name, Instant::now()).unwrap_or(decision);
     }
-    let draft = Draft::new(&regime, identity, &call.tool, call.operation(), call.for_record());
+    let draft = Draft::new(&regime, identity, &call.tool, call.operation(), &call.for_record());
     let path = Path { gateway, regime: &regime, identity, exchange: &exchange, call: &call };
     let answer = match decision.verdict {
         Verdict::Block => {

@@ -1,5 +1,6 @@
 //! The first step of the one path: finding what a request would run.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,12 +46,12 @@ impl Call {
     }
 
     /// The arguments, with any answers that the client sent unasked.
-    pub fn for_record(&self) -> Value {
-        let mut arguments = self.arguments.clone();
+    pub fn for_record(&self) -> Cow<'_, Object> {
+        let mut arguments = Cow::Borrowed(&self.arguments);
         if let Target::Upstream(_, Some(responses)) = &self.target {
-            arguments.insert("(inputResponses)".into(), responses.clone());
+            arguments.to_mut().insert("(inputResponses)".into(), responses.clone());
         }
-        arguments.into()
+        arguments
     }
 
     /// The same call to the upstream that now has its tool; `None` for a tool of our own, which stays what it is.
@@ -104,7 +105,7 @@ pub async fn identify(
     let Some(name) =
         mcp::text(if method == "completion/complete" { reference } else { &params }, key).map(String::from)
     else {
-        return Err(Rejection::malformed(&method, params.into(), &format!("`{key}` must be a string")));
+        return Err(Rejection::malformed(&method, params, &format!("`{key}` must be a string")));
     };
     let (entry, what, code) = if of_prompt {
         let find = || gateway.catalog().named(Listing::Prompts, &name).cloned();
@@ -115,7 +116,7 @@ pub async fn identify(
     };
     let Some(entry) = entry else {
         let problem = format!("no upstream has the {what} {:?}", regime.for_record(&name));
-        return Err(Rejection::invalid(&method, params.into(), "call.unknown", code, problem));
+        return Err(Rejection::invalid(&method, params, "call.unknown", code, problem));
     };
     let known: &[&str] = match method.as_str() {
         "prompts/get" => &["name", "arguments"],
@@ -140,12 +141,12 @@ async fn tool(
     responses: Option<Value>,
 ) -> Result<Call, Box<Rejection>> {
     let Some(Value::String(tool)) = params.swap_remove("name") else {
-        return Err(Rejection::malformed(&method, Object::new().into(), "`name` must be a string"));
+        return Err(Rejection::malformed(&method, Object::new(), "`name` must be a string"));
     };
     let arguments = match params.swap_remove("arguments") {
         Some(Value::Object(arguments)) => arguments,
         None | Some(Value::Null) => Object::new(),
-        Some(_) => return Err(Rejection::malformed(&tool, Object::new().into(), "`arguments` must be an object")),
+        Some(_) => return Err(Rejection::malformed(&tool, Object::new(), "`arguments` must be an object")),
     };
     if host::serves(regime, &tool) {
         return Ok(Call { method, tool, arguments, target: Target::Host });
@@ -163,7 +164,7 @@ async fn tool(
         let problem =
             format!("the arguments {first:?} and {second:?} differ only in case, and a server may read either");
         let decision = refusal("call.ambiguous", regime.for_record(&problem), "send one of them");
-        return Err(Box::new(Rejection { tool, arguments: arguments.into(), decision, answer: None }));
+        return Err(Box::new(Rejection { tool, arguments, decision, answer: None }));
     }
     Ok(Call { method, tool, arguments, target: Target::Upstream(entry, responses) })
 }
@@ -195,7 +196,7 @@ fn unknown_tool(
     let may_know = identity.refusal(regime, Subject::new(&tool, true)).is_none();
     if let Some((rule, reason)) = catalog.withheld.get(&tool).filter(|_| may_know) {
         let decision = Decision { fix: None, ..refusal(rule, reason.clone(), "") };
-        return Box::new(Rejection { tool, arguments: arguments.into(), decision, answer: None });
+        return Box::new(Rejection { tool, arguments, decision, answer: None });
     }
     let upstreams = gateway.upstreams();
     let mut its = upstreams.iter().filter(|it| may_know && it.offer().is_none() && tool.starts_with(&it.spec.prefix));
@@ -208,7 +209,7 @@ fn unknown_tool(
         format!("unknown tool {:?}{}", crate::text::clip(&regime.for_record(&tool), 200), hint.unwrap_or_default());
     // A misspelt sign-in tool may carry a password under any name.
     let arguments = if tool.to_lowercase().contains("login") { Object::new() } else { arguments };
-    Rejection::invalid(&tool, arguments.into(), "call.unknown", ErrorCode::INVALID_PARAMS, problem)
+    Rejection::invalid(&tool, arguments, "call.unknown", ErrorCode::INVALID_PARAMS, problem)
 }
 
 /// Go's JSON reader, for one, matches keys in any case: a rule could check `path` while the server uses `Path`.

@@ -16,6 +16,7 @@ use super::identity::Identity;
 use super::outbox::Outbox;
 use crate::channel::Caller;
 use crate::config::regime::Regime;
+use crate::mcp::Object;
 
 const MAX_TOOL_BYTES: usize = 200;
 
@@ -33,14 +34,15 @@ pub struct Recorder {
 pub struct Draft(Box<hearthgate_ledger::Decision>, Instant);
 
 impl Draft {
-    pub fn new(
-        regime: &Regime,
-        identity: &Identity,
-        tool: &str,
-        operation: Option<&str>,
-        mut arguments: Value,
-    ) -> Self {
-        let args_redacted = regime.redactor.json_strict(&mut arguments) > 0;
+    pub fn new(regime: &Regime, identity: &Identity, tool: &str, operation: Option<&str>, arguments: &Object) -> Self {
+        let args_redacted = regime.redactor.would_change_strict(arguments);
+        let args = if args_redacted {
+            let mut copy = Value::from(arguments.clone());
+            regime.redactor.json_strict(&mut copy);
+            Args::of(&copy)
+        } else {
+            Args::of_object(arguments)
+        };
         let row = hearthgate_ledger::Decision {
             call: CallId(0),
             time: Timestamp::now(),
@@ -48,7 +50,7 @@ impl Draft {
             transport: identity.transport.into(),
             tool: crate::text::clip(&regime.redactor.text_strict(tool), MAX_TOOL_BYTES).into_owned(),
             operation: operation.map(String::from),
-            args: Args::of(&arguments),
+            args,
             args_redacted,
             verdict: Verdict::Block,
             rule_id: None,

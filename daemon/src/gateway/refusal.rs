@@ -1,9 +1,9 @@
 //! Saying no, in words that teach.
 
-use hearthgate_policy::{Decision, Verdict};
-use serde_json::{Value, json};
+use hearthgate_policy::{Decision, Verdict, is_circumstantial};
+use serde_json::json;
 
-use crate::mcp::{self, Answer, ErrorCode, ErrorData};
+use crate::mcp::{self, Answer, ErrorCode, ErrorData, Object};
 
 pub const BLOCKED: &str = "Blocked by Hearthgate";
 /// Where a refused tool call's `_meta` holds the decision.
@@ -12,6 +12,8 @@ pub const REFUSAL_KEY: &str = "hearthgate/decision";
 const REFUSED: ErrorCode = ErrorCode(-31403);
 
 pub fn refusal(rule_id: &str, reason: String, fix: impl Into<String>) -> Decision {
+    // `ledger replay` must be able to tell which refusals a policy has a say in.
+    debug_assert!(is_circumstantial(rule_id) || matches!(rule_id, "agent.tools" | "agent.read-only"), "{rule_id}");
     Decision {
         verdict: Verdict::Block,
         rule_id: Some(rule_id.into()),
@@ -39,7 +41,7 @@ pub fn explain(method: &str, headline: &str, decision: &Decision) -> Answer {
 /// A request that names nothing to run. It is recorded all the same.
 pub struct Rejection {
     pub tool: String,
-    pub arguments: Value,
+    pub arguments: Object,
     pub decision: Decision,
     /// `None` for the usual refusal.
     pub answer: Option<Answer>,
@@ -47,7 +49,7 @@ pub struct Rejection {
 
 impl Rejection {
     /// Answered with a JSON-RPC error.
-    pub fn invalid(tool: &str, arguments: Value, rule: &str, code: ErrorCode, problem: String) -> Box<Self> {
+    pub fn invalid(tool: &str, arguments: Object, rule: &str, code: ErrorCode, problem: String) -> Box<Self> {
         let data =
             arguments.get("uri").filter(|_| code == ErrorCode::RESOURCE_NOT_FOUND).map(|uri| json!({"uri": uri}));
         let answer = Some(Err(ErrorData::new(code, problem.clone(), data)));
@@ -59,7 +61,7 @@ impl Rejection {
         })
     }
 
-    pub fn malformed(tool: &str, arguments: Value, problem: &str) -> Box<Self> {
+    pub fn malformed(tool: &str, arguments: Object, problem: &str) -> Box<Self> {
         Self::invalid(tool, arguments, "call.malformed", ErrorCode::INVALID_PARAMS, problem.into())
     }
 }

@@ -93,7 +93,7 @@ impl ZitiTools {
             Err(bad) => Err(Box::new(Rejection {
                 answer: Some(Ok(mcp::tool_error(&bad.message))),
                 decision: Decision { fix: None, ..refusal("call.malformed", bad.message, "") },
-                arguments: bad.recorded_args,
+                arguments: mcp::into_object(bad.recorded_args),
                 tool,
             })),
         }
