@@ -41,7 +41,8 @@ def calls(rig: Rig) -> None:
         rig.compare(f"`wrap`, read-only, {size}", "echo", text, wrap, firewall)
     for size, text in SIZES.items():
         rig.compare(f"`wrap`, changing and synced, {size}", "store", text, wrap, firewall)
-    rig.compare("`wrap`, 1 MB of source code", "echo", source_code(), wrap, firewall)
+    # mcp-firewall takes it for a prompt injection.
+    rig.compare("`wrap`, 1 MB of source code", "echo", source_code(), wrap)
     rig.compare("`wrap`, a reply of 10,000 structured rows", "table", {"count": 10_000}, wrap, firewall)
     rig.compare("`wrap`, those rows both ways", "table", ROWS, wrap, firewall)
     rig.compare("`wrap`, a client of revision 2026-07-28, 32 B", "echo", SMALL, partial(wrap, modern=True))

@@ -91,9 +91,9 @@ def crowds(rig: Rig) -> None:
         row("TLS, read-only", "echo", lambda: on_http(tls.http()))
 
 
-def total(pids: list[int], files: str, key: str) -> int:
-    texts = [file.read_text() for pid in pids for file in Path(f"/proc/{pid}").glob(files)]
-    return sum(int(found) for text in texts for found in re.findall(rf"^{key}:\s+(\d+)", text, re.MULTILINE))
+def figures(pids: list[int], files: str, key: str) -> dict[Path, int]:
+    paths = [file for pid in pids for file in Path(f"/proc/{pid}").glob(files)]
+    return {path: int(re.findall(rf"^{key}:\s+(\d+)", path.read_text(), re.MULTILINE)[0]) for path in paths}
 
 
 def at_rest(rig: Rig) -> None:
@@ -104,9 +104,9 @@ def at_rest(rig: Rig) -> None:
         remote.call("echo", {"text": "x"})
         time.sleep(15)
         pids = daemon.processes()
-        rig.row(
-            f"Memory (PSS) of all {len(pids)} processes", f"{total(pids, 'smaps_rollup', 'Pss') * 1024 / 1e6:.1f} MB"
-        )
-        before = total(pids, "task/*/status", "voluntary_ctxt_switches")
+        memory = sum(figures(pids, "smaps_rollup", "Pss").values()) * 1024
+        rig.row(f"Memory (PSS) of all {len(pids)} processes", f"{memory / 1e6:.1f} MB")
+        before = figures(pids, "task/*/status", "voluntary_ctxt_switches")
         time.sleep(30)
-        rig.row("Wake-ups in 30 s", str(total(pids, "task/*/status", "voluntary_ctxt_switches") - before))
+        after = figures(pids, "task/*/status", "voluntary_ctxt_switches")
+        rig.row("Wake-ups in 30 s", str(sum(count - before.get(thread, 0) for thread, count in after.items())))

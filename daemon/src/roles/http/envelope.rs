@@ -91,7 +91,8 @@ impl<'a> Envelope<'a> {
         // With room for the line's end.
         let mut line = Vec::with_capacity(self.json.len() + 1);
         // In JSON that has been read, a line break can only be space between values.
-        self.json.split('\n').for_each(|piece| line.extend_from_slice(piece.as_bytes()));
+        line.extend_from_slice(self.json.as_bytes());
+        memchr::memchr_iter(b'\n', self.json.as_bytes()).for_each(|at| line[at] = b' ');
         line
     }
 }
