@@ -1,7 +1,7 @@
 //! Turns words into arguments: tildes, variables, substitutions, braces and field splitting.
 
 use super::Shell;
-use super::state::FOLDER;
+use super::state::{FOLDER, NODE_COST};
 use super::syntax::{Part, Word};
 use super::text::{BREAK, CLOSE, COMMA, OPEN, QUOTED, UNKNOWN, derived, is_known};
 use crate::guard::Checked;
@@ -47,6 +47,7 @@ impl Shell<'_> {
     }
 
     fn render(&mut self, word: &[Part], split: bool) -> Checked<String> {
+        self.spend(NODE_COST * (1 + word.len()))?;
         let mut out = String::new();
         for (position, part) in word.iter().enumerate() {
             let (value, quoted) = match part {
@@ -121,6 +122,7 @@ impl Shell<'_> {
     }
 
     fn variable(&mut self, name: &str, index: &Word, rest: &Word) -> Checked<String> {
+        self.spend(name.len())?;
         let (index, rest) = self.deeper(|shell| Ok((shell.string(index)?, shell.string(rest)?)))?;
         let item = |list: String, index: usize| list.split(BREAK).nth(index).unwrap_or_default().to_owned();
         let value = match (name.parse::<usize>(), index.parse::<usize>()) {

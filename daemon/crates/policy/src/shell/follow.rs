@@ -125,12 +125,13 @@ impl Shell<'_> {
     fn redirected(&mut self, stage: &Stage, stdin: &str) -> Checked<String> {
         self.spend(COMMAND_COST + stdin.len() / 8)?;
         let mut input = None;
+        let is_private = !stage.redirects.is_empty() && keeps_input_to_itself(stage);
         for redirect in &stage.redirects {
             match redirect {
                 Redirect::Here(body) => input = Some(self.string(body.get().map_or(&[], Vec::as_slice))?),
                 Redirect::Read(word) => {
                     let file = self.string(word)?;
-                    input = Some(if keeps_input_to_itself(stage) { self.content(&file)? } else { self.read(&file)? });
+                    input = Some(if is_private { self.content(&file)? } else { self.read(&file)? });
                 }
                 Redirect::Write { .. } => {}
             }
@@ -206,6 +207,7 @@ impl Shell<'_> {
                 self.tentatively(|shell| shell.script(&text, stdin))?;
             }
             Command::Function(name, body) => {
+                self.spend(name.len())?;
                 self.functions.insert(name.clone(), body.clone());
                 // A shell that stays open may call it later.
                 self.tentatively(|shell| shell.call(body, None, ""))?;

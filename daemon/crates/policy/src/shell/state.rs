@@ -12,6 +12,9 @@ pub(super) const FOLDER: &str = ".";
 /// The most values that a variable keeps from branches that may or may not have run.
 pub(super) const MAX_VALUES: usize = 16;
 
+/// The least that a visit to any node of the tree costs. A loop can visit each many times.
+pub(super) const NODE_COST: usize = 16;
+
 impl Shell<'_> {
     pub(super) fn spend(&mut self, cost: usize) -> Checked {
         self.fuel = self.fuel.saturating_sub(cost);
@@ -22,6 +25,7 @@ impl Shell<'_> {
         if self.depth >= MAX_DEPTH {
             return Err(self.guard.finding(SHELL_UNPARSED, TOO_DEEP));
         }
+        self.spend(NODE_COST)?;
         self.depth += 1;
         let result = follow(self);
         self.depth -= 1;
@@ -62,6 +66,8 @@ impl Shell<'_> {
 
     /// With no values, the variable is unknown again.
     pub(super) fn set_all(&mut self, name: &str, values: Vec<String>) {
+        // The next `spend` reports it.
+        self.fuel = self.fuel.saturating_sub(name.len());
         let old = self.variables.insert(name.to_owned(), values).unwrap_or_default();
         self.trail.push((name.to_owned(), old));
     }
@@ -94,7 +100,7 @@ impl Shell<'_> {
                 }
             }
         }
-        self.spend(cost + 16 * (self.trail.len() - mark))
+        self.spend(cost + self.trail[mark..].iter().map(|(name, _)| name.len() + NODE_COST).sum::<usize>())
     }
 
     /// An argument as a normalized path: absolute if it is written so or the working folder is known.

@@ -90,11 +90,25 @@ fn no_repeated_piece_is_read_again_and_again() {
     let some = |piece: &str| piece.repeat(50_000);
     assert_eq!(shell("\x0b\n".repeat(90_000)), "allow");
     assert_eq!(shell(format!("cp {} {} b", some("a "), some("-x "))), "allow");
+    assert_eq!(shell(format!("{}{}", many("a"), some(" <b"))), "allow");
     assert_eq!(shell(format!("chmod {} {}", some("a "), some("-v "))), "allow");
     assert_eq!(shell(format!("find {} {}", some("a "), some("-exec + "))), "shell.unparsed");
     assert_eq!(sql(format!("SELECT {}", many("é\u{a0}"))), "allow");
     assert_eq!(sql(format!("DELETE FROM t WHERE '{}' IN ({}'b')", many(" "), some("'b',"))), "sql.always-true");
     assert_eq!(Redactor::default().text(&many("IBAAKCAQEA")).len(), 1_500_000);
+
+    let bodies = [
+        format!("for {} in 1; do :; done", many("a")),
+        format!("{}() {{ :; }}", many("a")),
+        format!(": ${}", many("a")),
+        format!("set --; a={}", some("$@")),
+        format!("a={}", some("$()")),
+        format!("[[ {}]]", some("'' ")),
+        format!(": {}\n{}:", some("<<a "), some("a\n")),
+    ];
+    for body in bodies {
+        assert_eq!(shell(format!("for a in {}; do {body}; done", some("1 "))), "shell.unparsed");
+    }
 
     let unchecked = policy("policy.off = ['shell']");
     assert_eq!(
