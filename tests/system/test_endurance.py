@@ -14,7 +14,7 @@ CALLS = int(os.environ.get("HEARTHGATE_ENDURANCE_CALLS", "40000"))
 CLIENTS = 32
 STAGES = 4
 # Every cache and buffer together, filling up.
-GROWTH_KB = 12_000
+GROWTH_KB = 4_000
 
 
 def footprint(site):
