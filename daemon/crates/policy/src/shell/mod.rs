@@ -52,7 +52,7 @@ struct Shell<'a> {
     /// The text may never run as it stands (an alias, a function's definition, an argument that may be no command),
     /// so only recognised harm counts.
     tentative: bool,
-    /// Inside text that was handed to a shell as code.
+    /// Inside code that came in part from a local file, as in `eval "$(cat file)"`.
     evaluating: bool,
     /// Inside `export $(…)`, which loads an environment file without showing it.
     exporting: bool,

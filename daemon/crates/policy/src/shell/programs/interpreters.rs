@@ -17,7 +17,7 @@ fn is_input(file: &str) -> bool {
 impl Shell<'_> {
     /// Follows text that a shell is given as code.
     pub(in crate::shell) fn code(&mut self, code: &str, stdin: &str) -> Checked<String> {
-        let was = std::mem::replace(&mut self.evaluating, true);
+        let was = std::mem::replace(&mut self.evaluating, code.contains(LOCAL));
         let output = self.script(code, stdin);
         self.evaluating = was;
         output
