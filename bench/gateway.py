@@ -58,6 +58,7 @@ def calls(rig: Rig) -> None:
         for way, served in (("HTTP", daemon), ("TLS", tls)):
             for size, text in SIZES.items():
                 rig.compare(f"{way}, read-only, {size}", "echo", text, served.http, proxy)
+        rig.compare("HTTP, a client of revision 2026-07-28, 32 B", "echo", SMALL, partial(daemon.http, modern=True))
         rig.compare("HTTP, 1 MB of source code", "echo", source_code(), daemon.http, proxy)
         rig.compare("HTTP, a reply of 10,000 structured rows", "table", {"count": 10_000}, daemon.http, proxy)
         command = [str(BIN / "hearthgate-shim"), "--url", daemon.url]

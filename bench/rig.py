@@ -39,8 +39,8 @@ class Daemon:
     token: str
     certificate: str | None
 
-    def http(self) -> Http:
-        return Http(self.url, self.token, self.certificate)
+    def http(self, modern: bool = False) -> Http:
+        return Http(self.url, self.token, self.certificate, modern)
 
     def shim(self) -> Stdio:
         return Stdio([str(BIN / "hearthgate-shim"), "--socket", self.socket])

@@ -1,9 +1,12 @@
 """Processes killed, stopped and wedged, the disk filled, the clock stepped and the config reloaded, all under load."""
 
+import json
 import os
 import signal
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -295,3 +298,22 @@ def test_a_missing_credential_costs_a_private_instance_only_that_upstream(gate):
     assert text(client.call("other_echo", text="x")) == "x"
     assert f"{gate.folder}/missing" in text(client.call("up_echo"))
     assert gate.run("serve").returncode == 2
+
+
+def test_a_call_that_the_ledger_refused_leaves_no_false_row(gate):
+    gate.configure(upstream("f"))
+    daemon, client = gate.serve(), gate.shim()
+    assert text(client.call("f_echo", text="before")) == "before"
+    with closing(sqlite3.connect(gate.state / "ledger.db", isolation_level=None)) as database:
+        database.execute("begin immediate")
+        assert rule(client.call("f_echo", text="had started")) == "ledger.unavailable"
+        assert rule(client.call("f_store", text="never started")) == "ledger.unavailable"
+        database.execute("rollback")
+        os.kill(roles(daemon.pid)["ledger"], signal.SIGKILL)
+        until(lambda: rule(client.call("f_echo", text="after")) is None)
+        gate.run("status")
+        rows = [json.loads(body) for (body,) in database.execute("select body from chain")]
+    decided = {row["call"] for row in rows if row["kind"] == "decision"}
+    assert {row["call"] for row in rows if row["kind"] == "outcome"} <= decided
+    outcomes = {record["args"]["text"]: record["outcome"] for record in gate.records()}
+    assert outcomes == {"before": "ok", "had started": "error", "after": "ok"}

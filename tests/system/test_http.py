@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -271,3 +272,46 @@ def test_calls_end_with_the_http_role_and_it_comes_back(site: Site) -> None:
     call.close()
     site.locate()
     assert text(site.client().call("f_echo", text="again")) == "again"
+
+
+def test_revoking_a_token_cancels_its_parked_calls(site: Site) -> None:
+    parked = site.client(can=("roots",)).call("f_ask", method="roots/list", params={})
+    assert parked["result"]["resultType"] == "input_required"
+    assert site.gate.run("token", "revoke", "laptop").returncode == 0
+    until(lambda: site.gate.records()[0]["outcome"] == "cancelled")
+
+
+@pytest.mark.parametrize("reason", ['"cut \\ud83d"', "[" * 110 + "]" * 110], ids=["surrogate", "deep"])
+def test_a_cancellation_that_core_could_not_read_still_cancels(site: Site, reason: str) -> None:
+    client = site.client(LEGACY)
+    call = client.start("f_wait", seconds=30)
+    params = f'{{"requestId":{client.last_id},"reason":{reason}}}'
+    assert client.post(f'{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{params}}}').status == 202
+    until(lambda: site.gate.records()[0]["outcome"] == "cancelled")
+    call.close()
+
+
+def test_a_reload_to_a_busy_port_leaves_the_old_one_serving(site: Site) -> None:
+    config = site.gate.config.read_text()
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        site.gate.config.write_text(config.replace("127.0.0.1:0", f"127.0.0.1:{busy.getsockname()[1]}"))
+        done = site.gate.run("reload")
+    assert done.returncode == 1 and "http.listen" in done.stderr
+    assert text(site.client().call("f_echo", text="still here")) == "still here"
+
+
+def test_a_role_that_cannot_be_briefed_says_so_once_and_comes_back(gate: Gate) -> None:
+    first = Site(gate, http='listen = "127.0.0.1:0"\ntls = true')
+    first.daemon.terminate()
+    first.daemon.wait()
+    folder, away = Path(f"{gate.state}.tls"), gate.folder / "away"
+    site = Site(
+        gate, http=f'listen = "127.0.0.1:0"\ncertificate = "{folder}/certificate.pem"\nkey = "{folder}/key.pem"'
+    )
+    folder.rename(away)
+    os.kill(roles(site.daemon.pid)["http"], signal.SIGKILL)
+    until(lambda: [it for it in gate.json("status")["instances"][0]["roles"] if it["restarts"] > 3])
+    assert gate.log.read_text().count("the http role cannot start") == 1
+    away.rename(folder)
+    site.locate()
+    assert site.client().send("tools/list").status == 200

@@ -105,3 +105,12 @@ def test_unread_replies_and_stalled_uploads_are_bounded(gate: Gate) -> None:
         assert text(client.call("f_echo", text="small")) == "small"
         assert len(text(other.call("f_echo", text="word " * 200_000))) == 1_000_000
     until(lambda: "result" in client.call("f_big", size=15 << 20))
+
+
+def test_a_token_at_its_own_limit_ends_no_session_of_another(gate: Gate) -> None:
+    site = Site(gate, "[limits]\nsessions_per_agent = 4")
+    other = site.client(token=site.new_token("other"))
+    assert other.send("tools/list").status == 200
+    streams = [site.client().listen() for _ in range(5)]
+    assert [stream.status for stream in streams] == [200] * 4 + [429]
+    assert site.sessions() == 5

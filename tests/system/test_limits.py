@@ -106,6 +106,20 @@ def test_a_batch(capped, way):
     assert "1 to 32 messages" in text(exchange(json.dumps(pings).encode()))
 
 
+def test_the_replies_of_a_batch(gate, capped):
+    capped(upstream("f"))
+    client = gate.shim()
+
+    def batch(count):
+        call = {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "f_big", "arguments": {"size": 4_000_000}}}
+        client.write([{**call, "id": number} for number in range(count)])
+        replies = client.take(lambda it: isinstance(it, list), CPU_SECONDS)
+        assert [reply["id"] for reply in replies] == list(range(count))
+        return sum("its reply was dropped" in text(reply) for reply in replies)
+
+    assert (batch(4), batch(5), batch(32)) == (0, 1, 28)
+
+
 def test_an_id(capped, way):
     exchange = way(capped())
     below, past = (json.dumps({"jsonrpc": "2.0", "id": "i" * size, "method": "ping"}).encode() for size in (512, 513))

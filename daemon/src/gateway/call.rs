@@ -82,23 +82,36 @@ impl Path<'_> {
             return Ok(answer);
         }
         let durability = if read_only { Durability::Committed } else { Durability::Synced };
-        let (row, recorded) = ledger.begin(&link, draft, decision, durability, is_host_tool);
+        // The row of a call that is already running must not be lost, so it may go to the spool.
+        let runs_at_once = is_host_tool || read_only && ledger.is_recording();
+        let (row, recorded) = ledger.begin(&link, draft, decision, durability, runs_at_once);
         let running = async { if let Some(ran) = early { ran } else { running.await } };
-        let (recorded, mut ran) = if is_host_tool || read_only && ledger.is_recording() {
-            tokio::try_join!(recorded, running.map(Ok))?
+        let both = if runs_at_once {
+            tokio::try_join!(recorded, running.map(Ok))
         } else {
-            (recorded.await?, running.await)
+            async { Ok((recorded.await?, running.await)) }.await
         };
-        if let (Recorded::Spooled { reason }, Ok(result)) = (recorded, &mut ran.answer) {
-            host::mention_spool(result, &reason);
+        match both {
+            Ok((Recorded::Chained { .. }, ran)) => Ok(self.finish(row, ran)),
+            Ok((Recorded::Spooled { reason }, mut ran)) if is_host_tool => {
+                ran.answer.iter_mut().for_each(|result| host::mention_spool(result, &reason));
+                Ok(self.finish(row, ran))
+            }
+            Ok((Recorded::Spooled { reason }, _)) => {
+                row.finish(OutcomeKind::Error, Some(format!("its reply was withheld, since {reason}")), 0);
+                Err(reason)
+            }
+            Err(unconfirmed) if runs_at_once => Err(row.give_up(OutcomeKind::Cancelled, unconfirmed)),
+            Err(unconfirmed) => Err(row.give_up(OutcomeKind::Blocked, unconfirmed)),
         }
-        Ok(self.finish(row, ran))
     }
 
     async fn hold_then_run(&self, draft: Draft, decision: &Decision) -> Result<Answer, String> {
         let ledger = &self.gateway.ledger;
         let (row, recorded) = ledger.begin(&ledger.connect().await?, draft, decision, Durability::Synced, false);
-        recorded.await?;
+        if let Err(unconfirmed) = recorded.await {
+            return Err(row.give_up(OutcomeKind::Blocked, unconfirmed));
+        }
         let release = holds::hold(self.gateway, self.regime, self.exchange, self.call, decision).await;
         let (outcome, headline, refusal) = match release {
             Release::Approved { id } => {
@@ -111,7 +124,11 @@ impl Path<'_> {
                     Err(rejection) => rejection.decision.clone(),
                 };
                 if decision.verdict != Verdict::Block {
-                    ledger.approval(json!({"hold": id, "decision": "used", "call": row.id().to_string()})).await?;
+                    let used = json!({"hold": id, "decision": "used", "call": row.id().to_string()});
+                    if let Err(reason) = ledger.approval(used).await {
+                        row.finish(OutcomeKind::Blocked, Some(reason.clone()), 0);
+                        return Err(reason);
+                    }
                     return Ok(self.finish(row, Path { regime, call, ..*self }.run().await));
                 }
                 (OutcomeKind::Blocked, BLOCKED, decision)

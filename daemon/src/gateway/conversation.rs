@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{Abortable, BoxFuture, join_all};
 use hearthgate_shim::notes::Notes;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -15,7 +16,7 @@ use super::{Gateway, methods, notices};
 use crate::config::Mode;
 use crate::mcp::lines::{LineReader, LineWriter};
 use crate::mcp::message::{self, MAX_BATCH, Message, Unreadable};
-use crate::mcp::{ErrorData, Object};
+use crate::mcp::{Answer, ErrorData, MAX_MESSAGE_BYTES, Object};
 
 /// Requests of one session that run at once. Others wait, while its answers and cancellations are still read.
 const MAX_RUNNING: usize = 64;
@@ -23,6 +24,8 @@ const MAX_RUNNING: usize = 64;
 const MAX_IN_FLIGHT: u32 = 1024;
 /// A request takes one more place for each such part of its size.
 const BYTES_PER_PLACE: usize = 32 << 10;
+/// Room for the error that stands in for one, with the longest id.
+const DROPPED_REPLY_BYTES: usize = 4 << 10;
 /// How long a `wrap` whose client has left already waits to learn whether its server could start at all.
 const START_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -88,7 +91,41 @@ impl Drop for Unanswered {
     }
 }
 
-type Reply = (Vec<u8>, Option<Unanswered>);
+struct Reply {
+    id: Value,
+    json: Vec<u8>,
+    receipt: Option<Unanswered>,
+}
+
+impl Reply {
+    fn new(id: Value, answer: &Answer, receipt: Option<Unanswered>) -> Self {
+        Self { json: message::response(&id, answer), id, receipt }
+    }
+}
+
+/// The replies make one message, so those that would take it past the limit give way to errors as they come.
+async fn answer_batch(session: &Session, replies: Vec<BoxFuture<'static, Option<Reply>>>) {
+    let room = &Mutex::new(MAX_MESSAGE_BYTES - MAX_BATCH * DROPPED_REPLY_BYTES);
+    let fitted = replies.into_iter().map(async |reply| {
+        let (reply, mut room) = (reply.await?, room.lock());
+        let Some(left) = room.checked_sub(reply.json.len()) else {
+            let problem = "the request was run, but its reply was dropped: with the rest of its batch it is too large";
+            return Some(Reply::new(reply.id, &Err(ErrorData::internal_error(problem, None)), reply.receipt));
+        };
+        *room = left;
+        Some(reply)
+    });
+    let (mut json, mut receipts) = (Vec::new(), Vec::new());
+    for reply in join_all(fitted).await.into_iter().flatten() {
+        json.push(if json.is_empty() { b'[' } else { b',' });
+        json.extend(reply.json);
+        receipts.push(reply.receipt);
+    }
+    if !json.is_empty() {
+        json.push(b']');
+        session.peer.lines.send_then(json, Some(Box::new(receipts)));
+    }
+}
 
 struct Intake {
     gateway: &'static Gateway,
@@ -106,22 +143,13 @@ impl Intake {
                 for (message, size) in batch.into_iter().zip(std::iter::once(size).chain(std::iter::repeat(0))) {
                     replies.extend(self.begin(message.try_into(), size).await);
                 }
-                tokio::spawn(async move {
-                    let (texts, receipts): (Vec<_>, Vec<_>) = join_all(replies).await.into_iter().flatten().unzip();
-                    if !texts.is_empty() {
-                        let json = [&b"["[..], &texts.join(&b','), b"]"].concat();
-                        session.peer.lines.send_then(json, Some(Box::new(receipts)));
-                    }
-                });
+                tokio::spawn(async move { answer_batch(&session, replies).await });
             }
-            Ok(Value::Array(_)) => {
-                let problem = format!("a batch must have 1 to {MAX_BATCH} messages");
-                self.session.peer.respond(&Value::Null, &Err(ErrorData::invalid_request(problem, None)));
-            }
+            Ok(Value::Array(_)) => self.session.peer.respond(&Value::Null, &Err(message::bad_batch())),
             json => {
                 if let Some(reply) = self.begin(json.and_then(Message::try_from), size).await {
                     tokio::spawn(async move {
-                        if let Some((json, receipt)) = reply.await {
+                        if let Some(Reply { json, receipt, .. }) = reply.await {
                             session.peer.lines.send_then(json, Some(Box::new(receipt)));
                         }
                     });
@@ -137,16 +165,15 @@ impl Intake {
         size: usize,
     ) -> Option<BoxFuture<'static, Option<Reply>>> {
         let (id, error) = match message {
-            Ok(Message::Request { id, .. }) if self.session.is_in_flight(&id.to_string()) => (
-                Value::Null,
-                ErrorData::invalid_request(format!("the id {id} is in use by an unanswered request"), None),
-            ),
+            Ok(Message::Request { id, .. }) if self.session.is_in_flight(&id.to_string()) => {
+                (Value::Null, message::id_in_use(&id))
+            }
             Ok(Message::Request { id, method, params }) => {
                 return Some(self.request(id, method, params, size).await);
             }
             Ok(Message::Notification { method, params }) => {
                 match (method.as_str(), params.get("requestId")) {
-                    ("notifications/cancelled", Some(id)) => self.session.cancel(&id.to_string()),
+                    (message::CANCELLED, Some(id)) => self.session.cancel(&id.to_string()),
                     _ => methods::notification(self.gateway, &method),
                 }
                 return None;
@@ -161,7 +188,7 @@ impl Intake {
             }
             Err(Unreadable { id, error, .. }) => (id, error),
         };
-        Some(Box::pin(std::future::ready(Some((message::response(&id, &Err(error)), None)))))
+        Some(Box::pin(std::future::ready(Some(Reply::new(id, &Err(error), None)))))
     }
 
     async fn request(
@@ -190,7 +217,7 @@ impl Intake {
             };
             let answer = Abortable::new(in_turn, aborted).await.ok()?;
             session.land(&unanswered.id);
-            Some((message::response(&id, &answer), Some(unanswered)))
+            Some(Reply::new(id, &answer, Some(unanswered)))
         })
     }
 }

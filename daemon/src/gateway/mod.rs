@@ -20,7 +20,7 @@ mod parking;
 mod ran;
 mod recorder;
 mod refusal;
-mod seats;
+pub mod seats;
 mod session;
 mod surroundings;
 mod ziti;
@@ -119,7 +119,7 @@ impl Gateway {
 
     pub async fn stop(&'static self) {
         self.sessions.end_all();
-        self.parked.clear();
+        self.parked.cancel(|_| true);
         self.upstreams().iter().for_each(|upstream| upstream.retire());
         // The cancelled calls record their outcomes as their tasks are dropped.
         tokio::task::yield_now().await;

@@ -20,6 +20,13 @@ pub struct Outbox {
     sent: Mutex<Sent>,
 }
 
+/// A row that is not known to be in the ledger.
+pub struct Unconfirmed {
+    pub reason: String,
+    /// The ledger role died, so the next gets the row. Otherwise it was refused, and will never be there.
+    pub is_kept: bool,
+}
+
 #[derive(Default)]
 struct Sent {
     /// The channel that has had all of `rows` and `will`.
@@ -77,12 +84,17 @@ impl Outbox {
         &'a self,
         channel: &Caller<Request>,
         row: Request,
-    ) -> impl Future<Output = Result<Response, String>> + use<'a> {
-        let reply = channel.call(&row);
+    ) -> impl Future<Output = Result<Response, Unconfirmed>> + use<'a> {
+        let (reply, channel) = (channel.call(&row), channel.clone());
         let number = self.sent.lock().keep(row);
         async move {
-            let response = self.link.watch(reply).await?;
+            let response = self.link.watch(reply).await;
             let mut sent = self.sent.lock();
+            let response = response.map_err(|reason| {
+                let is_kept = channel.is_closed();
+                sent.rows.retain(|(other, _)| is_kept || *other != number);
+                Unconfirmed { reason, is_kept }
+            })?;
             while sent.rows.pop_front_if(|(earlier, _)| *earlier <= number).is_some() {}
             Ok(response)
         }

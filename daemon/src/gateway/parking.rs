@@ -79,7 +79,7 @@ pub async fn drive(gateway: &'static Gateway, front: Front, method: &str, mut pa
 impl Parked {
     fn put(&'static self, call: Running, who: Who, Questions { requests, responses }: Questions) -> Answer {
         if self.0.lock().values().filter(|waiting| waiting.who == who).count() >= MAX_PER_CALLER {
-            let problem = format!("{MAX_PER_CALLER} calls wait for this client's answers already");
+            let problem = format!("{MAX_PER_CALLER} calls wait for this caller's answers already");
             return Err(ErrorData::internal_error(problem, None));
         }
         let state = crate::text::random_hex(16).map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
@@ -105,7 +105,8 @@ impl Parked {
         })
     }
 
-    pub fn clear(&self) {
-        let _cancelled = std::mem::take(&mut *self.0.lock());
+    pub fn cancel(&self, whose: impl Fn(&Who) -> bool) {
+        let cancelled: Vec<_> = self.0.lock().extract_if(|_, waiting| whose(&waiting.who)).collect();
+        cancelled.iter().for_each(|(_, waiting)| waiting.expiry.abort());
     }
 }

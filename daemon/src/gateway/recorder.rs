@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::identity::Identity;
-use super::outbox::Outbox;
+use super::outbox::{Outbox, Unconfirmed};
 use crate::channel::Caller;
 use crate::config::regime::Regime;
 use crate::mcp::Object;
@@ -78,7 +78,8 @@ pub struct Row {
     recorder: &'static Recorder,
     call: CallId,
     started: Instant,
-    ending: (OutcomeKind, Option<String>, usize),
+    /// `None` where the ledger has no decision for it to belong to.
+    ending: Option<(OutcomeKind, Option<String>, usize)>,
 }
 
 impl Row {
@@ -87,19 +88,26 @@ impl Row {
     }
 
     pub fn finish(mut self, outcome: OutcomeKind, detail: Option<String>, redactions: usize) {
-        self.ending = (outcome, detail, redactions);
+        self.ending = Some((outcome, detail, redactions));
+    }
+
+    /// Ends a call whose decision was not confirmed, and gives the reason.
+    pub fn give_up(mut self, outcome: OutcomeKind, Unconfirmed { reason, is_kept }: Unconfirmed) -> String {
+        self.ending = is_kept.then(|| (outcome, Some(reason.clone()), 0));
+        reason
     }
 }
 
 impl Drop for Row {
     fn drop(&mut self) {
+        let Some((outcome, detail, redactions)) = self.ending.take() else { return };
         self.recorder.outbox.append_lazily(Entry::Outcome(Outcome {
             call: self.call,
             time: Timestamp::now(),
-            outcome: self.ending.0,
+            outcome,
             duration_us: self.started.elapsed().as_micros().try_into().unwrap_or(u64::MAX),
-            detail: self.ending.1.take(),
-            redactions: self.ending.2.try_into().unwrap_or(u32::MAX),
+            detail,
+            redactions: redactions.try_into().unwrap_or(u32::MAX),
         }));
     }
 }
@@ -126,10 +134,14 @@ impl Recorder {
         decision: &Decision,
         durability: Durability,
         may_spool: bool,
-    ) -> (Row, impl Future<Output = Result<Recorded, String>> + use<>) {
+    ) -> (Row, impl Future<Output = Result<Recorded, Unconfirmed>> + use<>) {
         self.verdicts.lock()[decision.verdict as usize] += 1;
-        let row =
-            Row { recorder: self, call: self.ids.next(), started: draft.1, ending: (OutcomeKind::Cancelled, None, 0) };
+        let row = Row {
+            recorder: self,
+            call: self.ids.next(),
+            started: draft.1,
+            ending: Some((OutcomeKind::Cancelled, None, 0)),
+        };
         let entry = draft.decided(row.call, decision);
         let reply = self.outbox.append(link, Request::Append { entry, durability, may_spool });
         (row, async move { self.appended(reply.await) })
@@ -147,10 +159,10 @@ impl Recorder {
             }
             Err(reason) => {
                 self.outbox.append_lazily(entry);
-                Err(reason)
+                Err(Unconfirmed { reason, is_kept: true })
             }
         };
-        if let Err(reason) = self.appended(reply) {
+        if let Err(Unconfirmed { reason, .. }) = self.appended(reply) {
             tracing::error!("a blocked call is not recorded yet: {reason}");
         }
     }
@@ -158,8 +170,9 @@ impl Recorder {
     /// Records a step of an approval, which takes effect only once that is on the disk.
     pub async fn approval(&self, detail: Value) -> Result<(), String> {
         let entry = Entry::Event(Event::now(EventKind::Approval, detail));
-        self.appended(self.ask(&Request::Append { entry, durability: Durability::Synced, may_spool: false }).await)
-            .map(drop)
+        let reply = self.ask(&Request::Append { entry, durability: Durability::Synced, may_spool: false }).await;
+        let reply = reply.map_err(|reason| Unconfirmed { reason, is_kept: false });
+        self.appended(reply).map(drop).map_err(|unconfirmed| unconfirmed.reason)
     }
 
     pub fn note(&self, kind: EventKind, detail: Value) {
@@ -176,11 +189,11 @@ impl Recorder {
         self.outbox.flush().await;
     }
 
-    fn appended(&self, reply: Result<Response, String>) -> Result<Recorded, String> {
+    fn appended(&self, reply: Result<Response, Unconfirmed>) -> Result<Recorded, Unconfirmed> {
         self.recording.store(matches!(reply, Ok(Response::Appended(Recorded::Chained { .. }))), Ordering::Relaxed);
         match reply? {
             Response::Appended(recorded) => Ok(recorded),
-            _ => Err("the ledger answered another question".into()),
+            _ => Err(Unconfirmed { reason: "the ledger answered another question".into(), is_kept: false }),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;
 use super::session::Session;
@@ -24,18 +25,32 @@ pub struct Seat {
     seating: Arc<Mutex<Seating>>,
 }
 
+/// Why there is no seat.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{limit}")]
+pub struct Full {
+    pub limit: String,
+    /// It is the agent's own limit, so ending the sessions of others would not help.
+    pub is_own: bool,
+}
+
+impl Full {
+    pub fn shared(limit: String) -> Self {
+        Self { limit, is_own: false }
+    }
+}
+
 impl Sessions {
-    pub fn seat(&self, regime: &Regime, identity: &Identity) -> Result<Seat, String> {
+    pub fn seat(&self, regime: &Regime, identity: &Identity) -> Result<Seat, Full> {
         let (agent, limits) = (identity.agent(regime).into_owned(), &regime.settings.config.limits);
         let mut seating = self.0.lock();
-        if seating.seats.len() >= limits.sessions {
-            return Err(format!("the daemon has {} sessions, which is its `limits.sessions`", limits.sessions));
+        let (own, all) = (limits.sessions_per_agent, limits.sessions);
+        if seating.seats.values().filter(|(other, _)| *other == agent).count() >= own {
+            let limit = format!("{agent} has {own} sessions, which is `limits.sessions_per_agent`");
+            return Err(Full { limit, is_own: true });
         }
-        if seating.seats.values().filter(|(other, _)| *other == agent).count() >= limits.sessions_per_agent {
-            return Err(format!(
-                "{agent} has {} sessions, which is `limits.sessions_per_agent`",
-                limits.sessions_per_agent
-            ));
+        if seating.seats.len() >= all {
+            return Err(Full::shared(format!("the daemon has {all} sessions, which is its `limits.sessions`")));
         }
         seating.last_number += 1;
         let number = seating.last_number;

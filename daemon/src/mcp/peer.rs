@@ -94,7 +94,7 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         if self.peer.requests.lock().waiting.remove(&self.id).is_some() && self.cancels {
-            self.peer.notify("notifications/cancelled", &object! {"requestId": self.id});
+            self.peer.notify(message::CANCELLED, &object! {"requestId": self.id});
         }
     }
 }

@@ -12,6 +12,7 @@ use hearthgate_sandbox::privileges::Account;
 use hearthgate_sandbox::syscalls::Call;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, watch};
 
 use super::touches::Touches;
 use super::{Brief, Briefs, Ending, Handout, Orders, Prepared};
@@ -26,7 +27,7 @@ struct Setup {
     state_dir: PathBuf,
     spool_dir: PathBuf,
     config: LedgerConfig,
-    /// Only HTTP has tokens, whose revocation core must hear of.
+    /// Only a daemon has tokens, whose revocation core must hear of.
     has_tokens: bool,
 }
 
@@ -37,7 +38,7 @@ pub fn briefs(settings: &Settings) -> Briefs {
     let spool =
         other_owner.as_ref().filter(|_| !settings.places.system).map(|folder| format!("spool-{}", folder.uid()));
     let spool_dir = settings.places.runtime_dir.join(spool.as_deref().unwrap_or("spool"));
-    let has_tokens = settings.mode.is_daemon() && settings.config.http.is_some();
+    let has_tokens = settings.mode.is_daemon();
     Brief {
         account: other_owner.map(|folder| Account { uid: folder.uid(), gid: folder.gid(), groups: Vec::new() }),
         folders: vec![state_dir.clone(), spool_dir.clone()],
@@ -52,12 +53,13 @@ pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
     let mirror = orders.handouts.pop().map(std::fs::File::from);
     let grants = Grants { write: vec![state_dir.clone(), spool_dir.clone()], ..Grants::default() };
     let awaits_disk = !state_dir.exists() && !has_room(&state_dir);
-    let touches = has_tokens.then(|| Touches::of(&state_dir).ok().map(Arc::new)).flatten();
+    let touches = has_tokens.then(|| Touches::of(&state_dir).ok()).flatten();
     Ok(Prepared::new(Some(grants), async move |mut context| {
         let service = Service::start(&state_dir, &spool_dir, config, mirror);
+        let touches = touches.map(Touches::follow);
         let serving = async {
             loop {
-                let (mut client, touches) = (service.client(), touches.clone());
+                let (mut client, touches) = (service.client(), touches.clone().map(|it| Arc::new(Mutex::new(it))));
                 let answer = move |request| match request {
                     Request::AwaitTouch => next_touch(touches.clone()).left_future(),
                     request => client.submit(request).right_future(),
@@ -84,9 +86,11 @@ pub fn prepare(mut orders: Orders) -> anyhow::Result<Prepared> {
     }))
 }
 
-async fn next_touch(touches: Option<Arc<Touches>>) -> Result<Response, String> {
-    let touched = touches.ok_or("the state folder cannot be watched")?.next().await;
-    touched.map(|()| Response::Touched).map_err(|error| error.to_string())
+/// Returns at once if there was one since this link last asked.
+async fn next_touch(touches: Option<Arc<Mutex<watch::Receiver<()>>>>) -> Result<Response, String> {
+    const DEAF: &str = "the state folder cannot be watched";
+    let touched = touches.ok_or(DEAF)?.lock().await.changed().await;
+    touched.map(|()| Response::Touched).map_err(|_| DEAF.into())
 }
 
 /// Whether the file system that would hold `path` could take a new ledger.

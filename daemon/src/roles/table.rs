@@ -1,8 +1,4 @@
-//! Every role, and all that it may do.
-//!
-//! To add one: copy `probe.rs`, the smallest; give it an entry here, a place in [`ROLES`] and in its caller's `peers`;
-//! name its requests in `ipc/mod.rs`; and add its user to `contrib/systemd/hearthgate.sysusers`. The caller reaches it
-//! through a [`Link`](crate::ipc::Link).
+//! Every role, and all that it may do. `docs/architecture.md` says how to add one.
 
 use hearthgate_sandbox::privileges::Capability::{self, CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE};
 use hearthgate_sandbox::syscalls::{

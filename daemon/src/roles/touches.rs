@@ -7,6 +7,7 @@ use std::path::Path;
 use hearthgate_sandbox::fds;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use tokio::io::Interest;
+use tokio::sync::watch;
 
 pub struct Touches(OwnedFd);
 
@@ -18,9 +19,16 @@ impl Touches {
         Ok(Self(inotify.into()))
     }
 
-    /// Returns at once if there was one since the last call.
-    pub async fn next(&self) -> io::Result<()> {
-        let events = fds::watch(self.0.try_clone()?, Interest::READABLE)?;
-        events.async_io(Interest::READABLE, |events| Ok(nix::unistd::read(events, &mut [0; 4096])?)).await.map(drop)
+    /// Starts listening, for as long as that works.
+    pub fn follow(self) -> watch::Receiver<()> {
+        let (touched, touches) = watch::channel(());
+        tokio::spawn(async move {
+            let Ok(events) = fds::watch(self.0, Interest::READABLE) else { return };
+            let read = |events: &OwnedFd| Ok(nix::unistd::read(events, &mut [0; 4096])?);
+            while events.async_io(Interest::READABLE, read).await.is_ok() {
+                touched.send_replace(());
+            }
+        });
+        touches
     }
 }

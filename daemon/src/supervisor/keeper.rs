@@ -80,6 +80,13 @@ impl Slot {
         let _ = self.state.subscribe().wait_for(|state| matches!(state, State::Gone(_))).await;
     }
 
+    fn failed(&self, error: &anyhow::Error) -> State {
+        State::Failed(match self.role.starts {
+            Starts::PerChannel => format!("{error:#}"),
+            _ => format!("the {} role cannot start: {error:#}", self.id),
+        })
+    }
+
     fn status(&self) -> RoleStatus {
         let process = self.running();
         RoleStatus {
@@ -117,19 +124,22 @@ impl Supervisor {
             if self.stopping.load(Ordering::Relaxed) {
                 break Some("Hearthgate is stopping".into());
             }
-            let brief = match (role.briefs)(&self.settings()) {
-                Ok(briefs) => briefs.into_iter().find(|(instance, _)| *instance == slot.id.instance),
-                Err(error) => break Some(format!("{error:#}")),
-            };
-            let Some((_, brief)) = brief else { break Some(format!("{} is not in the config", slot.id)) };
             let started = Instant::now();
-            let state = self.run_once(&slot, brief).await;
+            let state = match (role.briefs)(&self.settings()) {
+                Ok(briefs) => match briefs.into_iter().find(|(instance, _)| *instance == slot.id.instance) {
+                    Some((_, brief)) => self.run_once(&slot, brief).await,
+                    None => break Some(format!("{} is not in the config", slot.id)),
+                },
+                Err(error) => slot.failed(&error),
+            };
             *slot.brief.lock() = None;
             orphans::end_all_but(|| self.children.lock().clone()).await;
             match &state {
                 State::Failed(reason) if role.starts == Starts::PerChannel => break Some(reason.clone()),
                 State::Died(reason) | State::Failed(reason) => {
-                    self.report(&slot.id, reason);
+                    if !matches!(&*slot.state.borrow(), State::Failed(last) if last == reason) {
+                        self.report(&slot.id, reason);
+                    }
                     if role.starts == Starts::PerChannel {
                         break None;
                     }
@@ -162,8 +172,7 @@ impl Supervisor {
             self.children.lock().push(new);
         };
         let state = match process::start(role, &slot.id, &brief, &self.settings(), None, born).await {
-            Err(error) if role.starts == Starts::PerChannel => State::Failed(format!("{error:#}")),
-            Err(error) => State::Failed(format!("the {} role cannot start: {error:#}", slot.id)),
+            Err(error) => slot.failed(&error),
             Ok((process, mut life)) => {
                 if role.name == CORE.name {
                     self.sockets.hand_to(&process.orders);

@@ -151,6 +151,7 @@ impl Supervisor {
         let mut briefs = all_briefs(&settings)?;
         let core = briefs.remove(&RoleId::new(CORE.name, "")).context("core has no brief")?;
         let handouts = process::open_handouts(&core.handouts)?;
+        sockets::check_new_listen(&self.settings(), &settings)?;
         if settings.config.socket != self.settings().config.socket {
             tracing::warn!("a changed `socket` takes a restart");
         }

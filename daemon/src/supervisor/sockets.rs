@@ -120,3 +120,18 @@ fn bind(path: &Path, mode: u32, group: Option<u32>) -> anyhow::Result<Bound> {
     }
     Ok(bound)
 }
+
+/// Tries a changed `http.listen` while the old address still serves.
+pub fn check_new_listen(old: &Settings, new: &Settings) -> anyhow::Result<()> {
+    let [old, new] = [old, new].map(|it| it.config.http.as_ref().filter(|_| it.mode.is_daemon()).map(|it| it.listen));
+    let Some(new) = new.filter(|new| Some(*new) != old) else { return Ok(()) };
+    match std::net::TcpListener::bind(new) {
+        // By our own listener, which will make way.
+        Err(error)
+            if error.kind() == std::io::ErrorKind::AddrInUse && old.is_some_and(|old| old.port() == new.port()) =>
+        {
+            Ok(())
+        }
+        bound => bound.map(drop).with_context(|| format!("http.listen: cannot listen on {new}")),
+    }
+}

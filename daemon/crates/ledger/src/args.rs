@@ -23,14 +23,22 @@ pub struct Args {
 impl Args {
     /// Takes redacted arguments. Only the large ones are cut, so a file's path stays readable beside its content.
     pub fn of_object(arguments: &Map<String, Value>) -> Self {
-        let (mut kept, mut size) = (Vec::new(), 0);
+        let too_many = || Self::summary(raw(arguments).get());
+        let (mut kept, mut fixed) = (Vec::new(), 0);
         for (name, value) in arguments {
             let argument = Self::of_one(value);
-            size += raw(name).get().len() + argument.json.get().len() + ":,".len();
-            if size > TOTAL_LIMIT {
-                return Self::summary(raw(arguments).get());
-            }
+            fixed += raw(name).get().len() + ":,".len();
             kept.push((name, argument));
+            if fixed > TOTAL_LIMIT {
+                return too_many();
+            }
+        }
+        // The largest go first, so that padding cannot push a short argument out.
+        while kept.iter().map(|(_, argument)| argument.size()).sum::<usize>() + fixed > TOTAL_LIMIT {
+            let largest =
+                kept.iter_mut().filter(|(_, it)| !it.cut && it.size() > 2 * START).max_by_key(|(_, it)| it.size());
+            let Some((name, argument)) = largest else { return too_many() };
+            *argument = Self::summary(arguments[*name].as_str().unwrap_or(argument.json.get()));
         }
         Self { json: raw(&InOrder(&kept)), cut: kept.iter().any(|(_, argument)| argument.cut) }
     }
@@ -48,6 +56,10 @@ impl Args {
             json if json.get().len() <= ARGUMENT_LIMIT => Self { json, cut: false },
             json => Self::summary(value.as_str().unwrap_or(json.get())),
         }
+    }
+
+    fn size(&self) -> usize {
+        self.json.get().len()
     }
 
     fn summary(text: &str) -> Self {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::json::{self, Writer};
 use crate::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, Outline, into_object};
 
+pub const CANCELLED: &str = "notifications/cancelled";
 pub const MAX_BATCH: usize = 32;
 const MAX_ID_BYTES: usize = 512;
 const USUAL_BYTES: usize = 512;
@@ -49,10 +50,20 @@ pub fn parse(line: &[u8]) -> Result<Value, Unreadable> {
         let mut outline = Outline::default();
         outline.feed(line);
         let error = ErrorData::parse_error(format!("cannot read the JSON: {error}"), None);
-        let unreadable = Unreadable::new(&outline.members(), error);
-        // A reply is better read with one character lost. A request is not: it may be text to write.
-        unreadable.is_response.then(|| json::parse(&json::mend_surrogates(line)).ok()).flatten().ok_or(unreadable)
+        let members = outline.members();
+        let unreadable = Unreadable::new(&members, error);
+        // A reply or a cancellation is better read with one character lost. A request is not: it may be text to write.
+        let may_be_mended = unreadable.is_response || crate::text(&members, "method") == Some(CANCELLED);
+        may_be_mended.then(|| json::parse(&json::mend_surrogates(line)).ok()).flatten().ok_or(unreadable)
     })
+}
+
+pub fn bad_batch() -> ErrorData {
+    ErrorData::invalid_request(format!("a batch must have 1 to {MAX_BATCH} messages"), None)
+}
+
+pub fn id_in_use(id: &Value) -> ErrorData {
+    ErrorData::invalid_request(format!("the id {id} is in use by an unanswered request"), None)
 }
 
 fn is_id(id: &Value) -> bool {
@@ -190,6 +201,7 @@ mod tests {
         let reply = read(&format!(r#"{{"jsonrpc":"2.0","id":1,"result":{text}}}"#));
         assert_eq!(reply, Ok(Message::Response { id: json!(1), answer }));
         assert!(read(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"m","params":{text}}}"#)).is_err());
+        assert!(read(&format!(r#"{{"jsonrpc":"2.0","method":"{CANCELLED}","params":{text}}}"#)).is_ok());
     }
 
     #[test]

@@ -164,7 +164,7 @@ fn activity(records: Vec<Record>) -> Activity {
 async fn overview(gateway: &'static Gateway) -> Result<Object, String> {
     let narrowing = Narrowing { tools: Some(vec!["overview".into()]), read_only: true };
     let identity = Identity::new(Who::Owner(BY.into()), "http").narrowed(&narrowing).map_err(|it| it.to_string())?;
-    let (socket, serving) = super::open_session(gateway, identity)?;
+    let (socket, serving) = super::open_session(gateway, identity).map_err(|full| full.limit)?;
     let (mut reader, writer) = lines::split(socket).map_err(|error| error.to_string())?;
     let params = object! {"name": "overview", "_meta": era::modern_meta(&Object::new())};
     writer.send(message::request(Some(&json!(1)), "tools/call", &params));

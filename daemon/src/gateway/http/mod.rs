@@ -1,6 +1,7 @@
 //! Core's side of HTTP. The http role is believed in nothing: each question brings the credential for it.
 
 mod console;
+mod header_params;
 pub mod protocol;
 mod tokens;
 
@@ -12,7 +13,8 @@ use hearthgate_ledger::{Request, Response};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::identity::Identity;
+use super::identity::{Identity, Who};
+use super::seats::Full;
 use super::{Gateway, conversation, owner};
 use crate::channel::{self, Incoming, Nothing, Responder};
 use crate::mcp::lines;
@@ -96,9 +98,22 @@ async fn glance(gateway: &'static Gateway) -> Box<Glance> {
 fn open_session(
     gateway: &'static Gateway,
     identity: Identity,
-) -> Result<(OwnedFd, impl Future<Output = Result<(), String>>), String> {
+) -> Result<(OwnedFd, impl Future<Output = Result<(), String>>), Full> {
     let seat = gateway.sessions.seat(&gateway.regime(), &identity)?;
+    if matches!(identity.who, Who::Token { .. }) {
+        check_share(gateway)?;
+    }
     let ends = UnixStream::pair().and_then(|(ours, theirs)| Ok((lines::split(ours.into())?, theirs)));
-    let ((reader, writer), theirs) = ends.map_err(|error| format!("cannot open a session: {error}"))?;
+    let ((reader, writer), theirs) = ends.map_err(|error| Full::shared(format!("cannot open a session: {error}")))?;
     Ok((theirs.into(), conversation::serve(gateway, seat, identity, reader, writer, None)))
+}
+
+/// HTTP clients often leave without ending their sessions, and must not lock local ones out.
+fn check_share(gateway: &Gateway) -> Result<(), Full> {
+    let limit = gateway.regime().settings.config.limits.sessions;
+    let taken = gateway.sessions.all().iter().filter(|session| session.identity.transport == "http").count();
+    if taken < limit - limit / 4 {
+        return Ok(());
+    }
+    Err(Full::shared(format!("HTTP clients have {taken} sessions, which is their share of `limits.sessions`")))
 }

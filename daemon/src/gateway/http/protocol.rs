@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::control::{Held, Status};
+use crate::gateway::seats::Full;
 use crate::mcp::Object;
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +52,7 @@ pub enum Answer {
     /// The token, code or credential is not valid now.
     Unknown,
     /// A limit on sessions is reached.
-    Full(String),
+    Full(Full),
     /// What was to be decided waits no longer.
     Gone,
     Admitted(HeaderParams),

@@ -9,10 +9,10 @@ use futures_util::future::{BoxFuture, Shared, WeakShared};
 use hearthgate_ledger::{Request, Response, Token, token_hash};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::watch;
 
-use super::protocol::{Answer, HeaderParam};
+use super::header_params::header_params;
+use super::protocol::Answer;
 use crate::channel::Responder;
 use crate::gateway::Gateway;
 use crate::gateway::identity::{Identity, Who};
@@ -49,16 +49,17 @@ impl Watches {
         let watching = async move {
             loop {
                 let wait = match gateway.ledger.ask(&request).await {
-                    Ok(Response::Token(None)) => return,
+                    Ok(Response::Token(None)) => break,
                     // A ledger that does not answer ends no session; without it no call runs either.
                     Err(_) => RECHECK,
                     Ok(_) => Duration::MAX,
                 };
                 let left = token.expires.map(|expiry| Timestamp::now().duration_until(expiry).try_into());
-                let Ok(left) = left.transpose() else { return };
+                let Ok(left) = left.transpose() else { break };
                 let wait = left.map_or(wait, |left| wait.min(left).min(LONGEST_WAIT));
                 let _ = tokio::time::timeout(wait, changes.changed()).await;
             }
+            gateway.parked.cancel(|who| *who == identity(&token).who);
         };
         let lapse = watching.boxed().shared();
         lapses.retain(|_, lapse| lapse.upgrade().is_some());
@@ -109,25 +110,12 @@ pub async fn admit(gateway: &Gateway, secret: &str) -> Result<Answer, String> {
     Ok(Answer::Admitted(annotated.collect()))
 }
 
-/// The `x-mcp-header` annotations that can be reached through `properties` alone.
-fn header_params(schema: &Value) -> Vec<HeaderParam> {
-    let mut found = Vec::new();
-    for (key, property) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
-        let own = property["x-mcp-header"].as_str().map(|it| HeaderParam { header: it.into(), path: Vec::new() });
-        for mut param in own.into_iter().chain(header_params(property)) {
-            param.path.insert(0, key.clone());
-            found.push(param);
-        }
-    }
-    found
-}
-
 pub async fn session(gateway: &'static Gateway, secret: &str, responder: Responder<Answer>) {
     let token = match look_up(gateway, secret).await {
         Ok(Some(token)) => token,
         other => return responder.reply(other.map(|_| Answer::Unknown)),
     };
-    match room(gateway).and_then(|()| super::open_session(gateway, identity(&token))) {
+    match super::open_session(gateway, identity(&token)) {
         Ok((socket, serving)) => {
             responder.reply_with(Ok((Answer::Done, vec![socket])));
             tokio::select! {
@@ -136,33 +124,6 @@ pub async fn session(gateway: &'static Gateway, secret: &str, responder: Respond
                 _ = serving => {}
             }
         }
-        Err(limit) => responder.reply(Ok(Answer::Full(limit))),
-    }
-}
-
-/// HTTP clients often leave without ending their sessions, and must not lock local ones out.
-fn room(gateway: &Gateway) -> Result<(), String> {
-    let limit = gateway.regime().settings.config.limits.sessions;
-    let taken = gateway.sessions.all().iter().filter(|session| session.identity.transport == "http").count();
-    if taken < limit - limit / 4 {
-        return Ok(());
-    }
-    Err(format!("HTTP clients have {taken} sessions, which is their share of `limits.sessions`"))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn annotations_are_found_along_properties_only() {
-        let schema = json!({"properties": {
-            "a": {"properties": {"b": {"x-mcp-header": "B"}}},
-            "list": {"items": {"x-mcp-header": "No"}},
-            "odd": true,
-        }});
-        assert_eq!(header_params(&schema), [HeaderParam { header: "B".into(), path: vec!["a".into(), "b".into()] }]);
+        Err(full) => responder.reply(Ok(Answer::Full(full))),
     }
 }

@@ -12,11 +12,13 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::Site;
-use super::line::{Line, Unsent};
+use super::line::Line;
 use super::refusal::Refusal;
 use super::strangers::Connection;
+use super::unsent::Unsent;
 use super::upload::Room;
 use crate::gateway::http::protocol::{Answer, Ask, HeaderParams};
+use crate::gateway::seats::Full;
 
 /// How long core's word on a token spares a busy client the question. Core itself ends a lapsed token's sessions.
 const ADMITTED_FOR: Duration = Duration::from_millis(50);
@@ -105,8 +107,9 @@ impl Bearers {
     }
 
     /// Gives up the idle session that is least likely to be missed, and says whether there was one.
-    fn make_room(&self, for_bearer: &Bearer) -> bool {
-        for_bearer.shed(Duration::ZERO) || self.by_token.lock().values().any(|other| other.shed(ABANDONED_AFTER))
+    fn make_room(&self, for_bearer: &Bearer, full: &Full) -> bool {
+        for_bearer.shed(Duration::ZERO)
+            || !full.is_own && self.by_token.lock().values().any(|other| other.shed(ABANDONED_AFTER))
     }
 
     /// Done as requests come, so that a server at rest needs no timer.
@@ -151,8 +154,8 @@ impl Bearer {
     pub async fn open_line(&self, site: &Site) -> Result<Line, Refusal> {
         loop {
             match ask_twice(site, &Ask::Session { token: self.token() }).await? {
-                (Answer::Full(_), _) if site.bearers.make_room(self) => {}
-                (Answer::Full(limit), _) => return Err(Refusal::busy(limit)),
+                (Answer::Full(full), _) if site.bearers.make_room(self, &full) => {}
+                (Answer::Full(full), _) => return Err(Refusal::busy(full.limit)),
                 (_, mut sockets) => {
                     let socket = sockets.pop().ok_or_else(Refusal::bad_token)?;
                     return Ok(Line::new(socket, self.unsent.clone()).map_err(|error| error.to_string())?);

@@ -5,7 +5,6 @@
 
 use std::fmt;
 
-use axum::http::StatusCode;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -13,8 +12,8 @@ use serde_json::{Value, json};
 use super::pick::{Picked, pick, pick_within};
 use super::refusal::Refusal;
 use crate::mcp::era::{CAPABILITIES_KEY, VERSION_KEY};
-use crate::mcp::message::{MAX_BATCH, Message};
-use crate::mcp::{self, ErrorData, Object};
+use crate::mcp::message::{self, MAX_BATCH, Message};
+use crate::mcp::{self, ErrorData, Object, object};
 
 /// An id, a method or a version that is longer is none.
 const MAX_SCALAR_BYTES: usize = 4 << 10;
@@ -46,7 +45,7 @@ pub fn read(body: &[u8]) -> Result<Post<'_>, Refusal> {
     }
     // Counted first, which takes no memory.
     if !(1..=MAX_BATCH).contains(&serde_json::from_str::<Vec<IgnoredAny>>(text).map_err(no_json)?.len()) {
-        return Err(Refusal::new(StatusCode::BAD_REQUEST, format!("a batch must have 1 to {MAX_BATCH} messages")));
+        return Err(message::bad_batch().into());
     }
     let batch: Vec<&RawValue> = serde_json::from_str(text).map_err(no_json)?;
     Ok(Post { messages: batch.iter().map(|it| Envelope::read(it.get())).collect::<Result<_, _>>()?, is_batch: true })
@@ -78,7 +77,7 @@ impl<'a> Envelope<'a> {
         const META_KEYS: [&str; 3] = [VERSION_KEY, CAPABILITIES_KEY, "progressToken"];
         let meta = pick(meta.map_or("{}", RawValue::get), META_KEYS).map_err(no_json)?;
         let meta = META_KEYS.into_iter().zip(meta).filter_map(|(key, part)| Some((key.to_owned(), shell(part?))));
-        let cancels = request.filter(|_| id.is_none() && method.as_deref() == Some("notifications/cancelled"));
+        let cancels = request.filter(|_| id.is_none() && method.as_deref() == Some(message::CANCELLED));
         Ok(Self { id, method, json, name, arguments, meta: meta.collect(), cancels: cancels.map(shell) })
     }
 
@@ -88,6 +87,10 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn line(&self) -> Vec<u8> {
+        if let Some(request) = &self.cancels {
+            // We act on it, so core must too, whatever else it holds.
+            return message::request(None, message::CANCELLED, &object! {"requestId": request});
+        }
         // With room for the line's end.
         let mut line = Vec::with_capacity(self.json.len() + 1);
         // In JSON that has been read, a line break can only be space between values.
@@ -111,7 +114,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::mcp::message;
 
     fn as_core_reads(line: &[u8]) -> Option<Message> {
         Message::try_from(message::parse(line).ok()?).ok()

@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use axum::body::Bytes;
@@ -17,10 +16,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 
 use super::envelope::Envelope;
+use super::unsent::Unsent;
 use crate::mcp::lines::{LineWriter, Receipt};
 use crate::mcp::{ErrorCode, ErrorData, message, object};
 
-/// Fewer than core takes before it stops reading, so that cancellations and answers always get through.
+/// Fewer than core takes before it stops reading, so that cancellations and answers get through unless it has 32 MiB.
 const MAX_WAITING: usize = 48;
 const READ_BYTES: usize = 32 << 10;
 /// With this much of a token's messages unsent, notifications are dropped.
@@ -28,8 +28,6 @@ const CONGESTED_BYTES: usize = 32 << 20;
 /// With this much, a reply that is not small gives way to an error.
 const MAX_UNSENT_BYTES: usize = 128 << 20;
 const SMALL_BYTES: usize = 16 << 10;
-/// What a queued message costs beside its text.
-const OVERHEAD_BYTES: usize = 256;
 /// Notifications kept until the client opens a stream.
 const MAX_BACKLOG: usize = 16;
 
@@ -41,35 +39,6 @@ pub enum Event {
 
 /// Ends when all that it waits for is answered or cancelled.
 pub type Events = UnboundedReceiver<Event>;
-
-/// The bytes that wait for one token's clients to read them.
-#[derive(Clone, Default)]
-pub struct Unsent(Arc<AtomicUsize>);
-
-struct Counted(Vec<u8>, Unsent);
-
-impl Unsent {
-    fn bytes(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    fn count(&self, json: Vec<u8>) -> Bytes {
-        self.0.fetch_add(json.len() + OVERHEAD_BYTES, Ordering::Relaxed);
-        Bytes::from_owner(Counted(json, self.clone()))
-    }
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.1.0.fetch_sub(self.0.len() + OVERHEAD_BYTES, Ordering::Relaxed);
-    }
-}
 
 /// Dropping it cancels its requests and ends the session.
 pub struct Line {
@@ -216,8 +185,7 @@ impl Routes {
         if self.core.is_none() {
             return Some(ErrorData::internal_error("the session has ended; this request was not run", None));
         }
-        let in_use = || ErrorData::invalid_request(format!("the id {id} is in use by an unanswered request"), None);
-        self.waiting.iter().any(|waiting| waiting.id == *id).then(in_use)
+        self.waiting.iter().any(|waiting| waiting.id == *id).then(|| message::id_in_use(id))
     }
 
     fn route(&mut self, json: Vec<u8>) {
@@ -274,7 +242,7 @@ impl Routes {
         let Some(core) = self.core.take() else { return };
         self.listener = None;
         for Waiting { id, events, .. } in self.waiting.drain(..) {
-            core.send(message::request(None, "notifications/cancelled", &object! {"requestId": id}));
+            core.send(message::request(None, message::CANCELLED, &object! {"requestId": id}));
             let problem = format!("{why} during this request, which may or may not have run");
             let _ = events.send(failure(&id, ErrorData::internal_error(problem, None)));
         }

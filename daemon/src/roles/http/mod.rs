@@ -14,11 +14,12 @@ mod refusal;
 mod reply;
 mod strangers;
 mod tls;
+mod unsent;
 mod upload;
 
 use std::fs::File;
 use std::net::TcpListener;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use axum::Router;
@@ -36,6 +37,8 @@ use crate::ipc::Link;
 use names::Names;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
+/// Strangers can make the ledger role work this often and no more.
+const HEALTH_LASTS: Duration = Duration::from_millis(250);
 const HEALTH_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +56,8 @@ struct Site {
     bearers: bearer::Bearers,
     responses: metrics::Responses,
     console: console::Console,
+    /// The last answer, and when it came.
+    health: tokio::sync::Mutex<Option<(Instant, bool)>>,
 }
 
 pub fn briefs(settings: &Settings) -> Briefs {
@@ -93,6 +98,7 @@ pub fn prepare(orders: Orders) -> anyhow::Result<Prepared> {
             bearers: bearer::Bearers::default(),
             responses: metrics::Responses::default(),
             console: console::Console::default(),
+            health: None.into(),
         }));
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
@@ -132,8 +138,16 @@ async fn announce(site: &Site, listening: Listening) {
 
 /// Anybody may ask, so it says no more than whether core and the ledger answer.
 async fn health(State(site): State<&'static Site>) -> (StatusCode, &'static str) {
-    match tokio::time::timeout(HEALTH_PATIENCE, site.core.call(&Ask::Health)).await {
-        Ok(Ok(Answer::Done)) => (StatusCode::OK, "ok\n"),
+    let asking = async {
+        let mut last = site.health.lock().await;
+        if last.is_none_or(|(when, _)| when.elapsed() > HEALTH_LASTS) {
+            let is_well = matches!(site.core.call(&Ask::Health).await, Ok(Answer::Done));
+            *last = Some((Instant::now(), is_well));
+        }
+        last.is_some_and(|(_, is_well)| is_well)
+    };
+    match tokio::time::timeout(HEALTH_PATIENCE, asking).await {
+        Ok(true) => (StatusCode::OK, "ok\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "unavailable\n"),
     }
 }

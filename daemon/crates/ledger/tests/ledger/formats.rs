@@ -55,6 +55,14 @@ fn only_large_arguments_are_cut() {
     let summary = json!({ "start": &content[..255], "size": 10_001, "sha256": sha256 });
     assert_eq!(kept(&json!({ "content": content, "path": "/a" })), (json!({ "content": summary, "path": "/a" }), true));
 
+    let mut padded: Value = (0..5).map(|number| (format!("pad{number}"), "x".repeat(3500 + number))).collect();
+    padded["target"] = "the name".into();
+    let (row, cut) = kept(&padded);
+    assert_eq!(
+        (&row["target"], &row["pad3"], &row["pad4"]["size"], cut),
+        (&padded["target"], &padded["pad3"], &json!(3504), true)
+    );
+
     let many: Value = (0..10_000).map(|number| (format!("k{number}"), json!(number))).collect();
     for whole in [many, json!(vec![1; 10_000]), json!({ "k".repeat(100_000): 1 })] {
         let (summary, cut) = kept(&whole);

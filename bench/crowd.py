@@ -14,7 +14,7 @@ from rig import Rig, ready, shown
 CLIENTS = 32
 SECONDS = 2
 HELLO = b'{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{}}}\n'
-CALL = b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s","arguments":{"text":"call %d."}}}\n'
+CALL = b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s","arguments":{"text":"one of many, which is call %d."}}}\n'
 # The end of a line, of a plain HTTP reply and of a chunked one.
 ENDINGS = (b"}\n", b"}", b"\r\n0\r\n\r\n")
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times Hearthgate beside its peers, in one run, and writes every table in docs/performance.md.
 
-bench/run.py                      builds the release binaries, installs the peers, measures everything
-bench/run.py host ledger          measures and writes only those tables
-bench/run.py gateway --only HTTP  prints only the rows whose name holds that word, and writes nothing
+bench/measure.py                      builds the release binaries, installs the peers, measures everything
+bench/measure.py host ledger          measures and writes only those tables
+bench/measure.py gateway --only HTTP  prints only the rows whose name holds that word, and writes nothing
 """
 
 import argparse
@@ -14,9 +14,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import crowd
 import gateway
 import host
-import load
 import ziti
 from rig import BIN, CACHE, ROOT, Rig
 
@@ -36,8 +36,8 @@ TABLES: dict[str, tuple[list[str], Callable[[Rig], None]]] = {
     "gateway": (BESIDE, gateway.calls),
     "profile": (["Work", "Round trip", "Upstream", "core", "http", "ledger"], gateway.profile),
     "start": (BESIDE, gateway.starts),
-    "load": (BESIDE, load.crowds),
-    "rest": (ALONE, load.at_rest),
+    "load": (BESIDE, crowd.crowds),
+    "rest": (ALONE, crowd.at_rest),
     "host": (BESIDE, host.tools),
     "policy": (ALONE, partial(cargo_bench, "hearthgate-policy")),
     "ledger": (ALONE, partial(cargo_bench, "hearthgate-ledger")),
