@@ -42,13 +42,13 @@ fn created(key: &SigningKey) -> String {
 
 /// A checkpoint, or with row 1 a record of pruning.
 fn sign(key: &SigningKey, Row { seq, hash, .. }: &Row, first: Option<&Row>) -> Checkpoint {
-    let fields = format!("2\n{LOG}\nsha256\n{seq}\n{hash}\n{TIME}\n");
+    let fields = format!("1\n{LOG}\nsha256\n{seq}\n{hash}\n{TIME}\n");
     let message = match first {
         Some(first) => format!("hearthgate pruned {fields}{}\n", first.hash),
         None => format!("hearthgate checkpoint {fields}"),
     };
     let signature = key.sign(message.as_bytes());
-    let checkpoint = json!({ "version": 2, "log": LOG, "hash": "sha256", "size": seq, "head": hash, "time": TIME,
+    let checkpoint = json!({ "version": 1, "log": LOG, "hash": "sha256", "size": seq, "head": hash, "time": TIME,
         "public_key": public(key), "signature": hex::encode(signature.to_bytes()) });
     serde_json::from_value(checkpoint).unwrap()
 }

@@ -60,7 +60,7 @@ def config_examples():
                 yield pytest.param(block, id=f"{page.name}-{number}")
 
 
-@pytest.mark.parametrize("example", config_examples())
+@pytest.mark.parametrize("example", list(config_examples()))
 def test_config_examples_load_as_they_are_written(gate, example):
     gate.config.write_text(example)
     done = gate.run("check", "--tool", "uptime")

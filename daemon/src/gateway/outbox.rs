@@ -15,6 +15,7 @@ use crate::ipc::Link;
 const MAX_KEPT: usize = 4096;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct Outbox {
     link: Link<Request>,
     sent: Mutex<Sent>,
@@ -49,12 +50,6 @@ impl Sent {
         self.count += 1;
         self.rows.push_back((self.count, row));
         self.count
-    }
-}
-
-impl Default for Outbox {
-    fn default() -> Self {
-        Self { link: Link::default(), sent: Mutex::default() }
     }
 }
 

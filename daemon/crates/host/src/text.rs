@@ -68,10 +68,7 @@ pub fn command(fixed: &str, operands: &[&str]) -> String {
 
 /// Text that cannot move a cursor, start a line or reverse what follows it.
 pub fn escape(text: &str) -> std::borrow::Cow<'_, str> {
-    let is_unsafe = |c: char| {
-        (c.is_control() && c != '\t')
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
-    };
+    let is_unsafe = |c: char| c != '\t' && hearthgate_policy::is_unprintable(c);
     // Without an early exit the test for plain ASCII runs on many bytes at once.
     let is_plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
     if is_plain || !text.contains(is_unsafe) {

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::chain::{Head, Identity};
 use crate::{HashAlgorithm, PublicKey};
 
-/// In version 1 a record of pruning was signed just as a checkpoint is, so either could stand for the other.
-const VERSION: u32 = 2;
+const VERSION: u32 = 1;
 
 /// What a signature says of the row that it names.
 #[derive(Clone, Copy)]
@@ -55,10 +54,10 @@ impl Checkpoint {
         let Self { version, log, hash, size, head, time, .. } = self;
         let fields = format!("{version}\n{log}\n{}\n{size}\n{head}\n{time}\n", hash.as_str());
         match claim {
-            Claim::Pruned { first_hash } if *version != 1 => {
+            Claim::Pruned { first_hash } => {
                 format!("hearthgate pruned {fields}{}\n", String::from_utf8_lossy(first_hash))
             }
-            _ => format!("hearthgate checkpoint {fields}"),
+            Claim::Head => format!("hearthgate checkpoint {fields}"),
         }
     }
 

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use hearthgate_policy::is_unprintable;
+
 use crate::{CallRecord, Record, Verdict, row};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,19 +38,14 @@ impl Format {
 
 /// Escapes, as JSON would, whatever could move a terminal's cursor, break a line, or reorder or hide text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-            || matches!(c, '\u{feff}' | '\u{e0000}'..='\u{e007f}')
-    };
-    if !text.contains(is_unsafe) {
+    if !text.contains(is_unprintable) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len() + 16);
     for c in text.chars() {
         match c {
             '\n' => escaped.push_str("\\n"),
-            c if is_unsafe(c) => c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| {
+            c if is_unprintable(c) => c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| {
                 let _ = write!(escaped, "\\u{unit:04x}");
             }),
             c => escaped.push(c),

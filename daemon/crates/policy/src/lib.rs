@@ -24,6 +24,7 @@ mod rules;
 mod secret;
 mod shell;
 mod sql;
+mod unseen;
 mod words;
 
 pub use call::{Call, Decision, Lexical, Origin, Resolve, Verdict};
@@ -33,3 +34,4 @@ pub use engine::Policy;
 pub use firewall::FirewallPolicy;
 pub use glob::ToolSet;
 pub use secret::{Redactor, contains_marker, credentials_in, is_secret_name};
+pub use unseen::is_unprintable;

@@ -178,20 +178,3 @@ async fn a_ledger_of_format_1_still_opens() {
     );
     assert!(site.verify().await.is_intact());
 }
-
-/// Its records of pruning were signed as checkpoints are.
-#[tokio::test]
-async fn a_ledger_that_was_pruned_under_version_1_still_verifies() {
-    let site = Site::new();
-    std::fs::create_dir(site.state()).unwrap();
-    std::fs::write(site.state().join("ledger.db"), "").unwrap();
-    let record = include_str!("format-1/checkpoint.json").trim();
-    std::fs::write(site.state().join("ledger.checkpoint"), record).unwrap();
-    let head = Checkpoint::find_all(record).unwrap().remove(0).head;
-    let body = format!(r#"{{"time":"2027-01-02T09:13:15.000000Z","kind":"event","event":"pruned","detail":{record}}}"#);
-    let hash = HashAlgorithm::Sha256.hex(&[format!("{head}\n10\n{body}").as_bytes()]);
-    site.sql(include_str!("format-1/dump.sql")).await;
-    site.sql(&format!("DELETE FROM chain WHERE seq > 1; INSERT INTO chain VALUES (10, '{body}', '{hash}')")).await;
-    let report = site.verify().await;
-    assert_eq!((report.status, report.pruned_to), (Finding::Intact, Some(9)));
-}

@@ -175,7 +175,7 @@ async fn no_field_of_a_checkpoint_can_be_changed() {
     let (export, good) = (site.chain().await, &trust.checkpoints[0]);
     let other_key = sample().await.1.public_key;
     for checkpoint in [
-        Checkpoint { version: 1, ..good.clone() },
+        Checkpoint { version: 2, ..good.clone() },
         Checkpoint { log: "0".repeat(32), ..good.clone() },
         Checkpoint { hash: HashAlgorithm::Streebog256, ..good.clone() },
         Checkpoint { size: 5, ..good.clone() },

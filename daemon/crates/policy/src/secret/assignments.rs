@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::hit::{Hit, Kind, Mode};
 use super::names::{self, Says};
 use super::randomness::{is_hex, is_random, is_slot};
-use super::scan::{Hit, Kind, Mode, run_end, run_start};
+use super::runs::{run_end, run_start};
 use super::urls;
 
 const LONGEST_NAME: usize = 64;

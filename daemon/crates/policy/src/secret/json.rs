@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
 
+use super::hit::Mode;
 use super::redact::{DISTINCTIVE, Redactor};
-use super::scan::Mode;
 use super::{flag_before, is_secret_name, label, marker, name_of};
 
 enum Edit {

@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use super::anchors::Anchor;
 use super::randomness::is_hex;
-use super::scan::{run_end, run_start};
+use super::runs::{run_end, run_start};
 
 /// The shortest run of base64 that counts as a line of a key.
 const LINE: usize = 32;

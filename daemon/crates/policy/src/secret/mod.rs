@@ -2,20 +2,22 @@
 
 mod anchors;
 mod assignments;
+mod hit;
 mod json;
 mod keys;
 mod marker;
 mod names;
 mod randomness;
 mod redact;
+mod runs;
 mod scan;
 mod urls;
 mod vendors;
 
+use hit::{Kind, Mode};
 pub use marker::contains_marker;
 pub use names::is_secret_name;
 pub use redact::{Redactor, credentials_in};
-use scan::{Kind, Mode};
 use serde_json::{Map, Value};
 
 use crate::Origin;

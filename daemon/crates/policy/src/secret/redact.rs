@@ -9,9 +9,11 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use super::hit::{Hit, Kind, Mode};
 use super::marker;
 use super::randomness::is_stock_password;
-use super::scan::{self, Hit, Kind, Mode};
+use super::runs::starts_word;
+use super::scan;
 use crate::paths::percent_decode;
 
 /// A shorter credential would match everywhere.
@@ -97,7 +99,7 @@ impl Redactor {
         for known in self.known.iter().filter(|_| text.len() >= self.shortest) {
             let in_word = |at: usize| text.as_bytes().get(at).is_some_and(u8::is_ascii_alphanumeric);
             let stands = |found: &aho_corasick::Match| {
-                found.len() >= DISTINCTIVE || scan::starts_word(text.as_bytes(), found.start()) && !in_word(found.end())
+                found.len() >= DISTINCTIVE || starts_word(text.as_bytes(), found.start()) && !in_word(found.end())
             };
             for found in known.find_iter(text).filter(stands) {
                 hits.push(Hit { range: found.range(), kind: Kind::Known });

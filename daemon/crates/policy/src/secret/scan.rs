@@ -3,55 +3,10 @@
 use std::ops::Range;
 
 use super::anchors::{self, Anchor};
+use super::hit::{Hit, Kind, Mode};
+use super::runs::{run_end, run_start, starts_word};
 use super::vendors::{Tail, VENDORS, Vendor};
 use super::{assignments, keys, marker, names, urls};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
-    /// Only what is a secret beyond doubt: a false alarm blocks a call or spoils a file.
-    Certain,
-    /// Also any value under a secret's name.
-    Strict,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    PrivateKey,
-    Jwt,
-    Vendor(&'static str),
-    Connection,
-    Named,
-    Known,
-}
-
-#[derive(Debug)]
-pub(super) struct Hit {
-    pub range: Range<usize>,
-    pub kind: Kind,
-}
-
-/// The end of the run of bytes from `from` that pass `test`.
-pub(super) fn run_end(text: &[u8], from: usize, test: impl Fn(u8) -> bool) -> usize {
-    let rest = text.get(from..).unwrap_or_default();
-    from + rest.iter().position(|&byte| !test(byte)).unwrap_or(rest.len())
-}
-
-/// The start of the run, of at most `most` bytes, that ends at `to`.
-pub(super) fn run_start(text: &[u8], to: usize, most: usize, test: impl Fn(u8) -> bool) -> usize {
-    to - text[..to].iter().rev().take(most).take_while(|&&byte| test(byte)).count()
-}
-
-/// Whether a word may start at `at`: also after `\n`, `%3D` or a terminal's colour code.
-pub(super) fn starts_word(text: &[u8], at: usize) -> bool {
-    match &text[..at] {
-        [.., b'\\', b'n' | b'r' | b't'] | [.., b'%', b'0'..=b'7', _] | [.., b'\\', b'u', b'0', b'0', _, _] => true,
-        [.., b'[' | b';', b'0'..=b'9', b'm'] | [.., b'[' | b';', b'0'..=b'9', b'0'..=b'9', b'm'] | [.., b'[', b'm'] => {
-            true
-        }
-        [.., last] => !last.is_ascii_alphanumeric(),
-        [] => true,
-    }
-}
 
 /// The secrets in `text`, which stands under `name`. They may overlap.
 #[inline]

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::hit::Mode;
 use super::randomness::{is_random, is_slot, is_stock_password};
-use super::scan::{Mode, run_end, run_start};
+use super::runs::{run_end, run_start};
 
 use crate::paths::percent_decode;
 

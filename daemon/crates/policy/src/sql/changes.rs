@@ -1,9 +1,8 @@
 //! `DELETE`, `UPDATE` and `MERGE`: do they reach every row?
 
 use super::Reading;
-use super::conditions::Scope;
-use super::statement::is_at;
-use super::syntax::Token;
+use super::conditions::{Scope, table_name};
+use super::syntax::{Token, is_at};
 use crate::catalog::{ALWAYS_TRUE, NO_WHERE, PRIVILEGES};
 use crate::guard::Checked;
 
@@ -64,14 +63,4 @@ impl Reading<'_> {
             Some(_) => Ok(()),
         }
     }
-}
-
-/// The last part of the first name in `tokens`.
-pub(super) fn table_name<'a>(tokens: &[Token<'a>]) -> Option<&'a str> {
-    let modifiers = ["ONLY", "LOW_PRIORITY", "IGNORE", "OR", "REPLACE"];
-    let mut at = tokens.iter().position(|token| !token.is_any(&modifiers))?;
-    while is_at(tokens, at + 1, &["."]) {
-        at += 2;
-    }
-    tokens.get(at)?.name()
 }

@@ -5,10 +5,8 @@
 
 use std::collections::HashMap;
 
-use super::changes::table_name;
 use super::expressions::{Comparison, bare, constant_truth, depends_on_row, same, spell, spelled, split, split_where};
-use super::statement::is_at;
-use super::syntax::{Token, Tokens};
+use super::syntax::{Token, Tokens, is_at};
 use crate::Dialect;
 use crate::words::one_of;
 
@@ -180,4 +178,14 @@ fn leave_nothing_out(choices: &[&Tokens<'_>]) -> bool {
         *seen |= if negated { ALL ^ cases } else { cases };
         *seen == ALL
     })
+}
+
+/// The last part of the first name in `tokens`.
+pub(super) fn table_name<'a>(tokens: &[Token<'a>]) -> Option<&'a str> {
+    let modifiers = ["ONLY", "LOW_PRIORITY", "IGNORE", "OR", "REPLACE"];
+    let mut at = tokens.iter().position(|token| !token.is_any(&modifiers))?;
+    while is_at(tokens, at + 1, &["."]) {
+        at += 2;
+    }
+    tokens.get(at)?.name()
 }

@@ -1,7 +1,6 @@
 //! SQL that hides in strings: `DO` blocks, routines' bodies, `EXECUTE`, `PREPARE` and `dblink`.
 
-use super::statement::is_at;
-use super::syntax::{Token, Upper};
+use super::syntax::{Token, Upper, is_at};
 use super::{MAX_QUOTING, Reading, keywords};
 use crate::catalog::{DYNAMIC_SQL, SERVER_FILES, SQL_UNPARSED};
 use crate::guard::Checked;

@@ -4,8 +4,7 @@ use std::cmp::Ordering;
 use std::fmt::Write;
 
 use super::keywords::is_constant_word;
-use super::statement::is_at;
-use super::syntax::{Token, Tokens, Upper};
+use super::syntax::{Token, Tokens, Upper, is_at};
 use crate::words::one_of;
 
 pub(super) fn split<'t, 'a>(tokens: &'t Tokens<'a>, operators: &[&str]) -> Vec<&'t Tokens<'a>> {

@@ -1,8 +1,7 @@
 //! Read-only mode: only statements that are known to change nothing.
 
 use super::keywords;
-use super::statement::is_at;
-use super::syntax::{Token, Upper};
+use super::syntax::{Token, Upper, is_at};
 use crate::words::one_of;
 
 pub(super) fn only_reads(tokens: &[Token<'_>]) -> bool {

@@ -1,14 +1,10 @@
 //! Finds the statements in a tree, wherever they stand, and judges each.
 
-use super::syntax::{Token, Tokens, Upper};
+use super::syntax::{Token, Tokens, Upper, is_at};
 use super::{Reading, keywords, read_only};
 use crate::catalog::{ALTER_DROP, DROP, PRIVILEGES, READ_ONLY, SERVER_FILES, SQL_UNPARSED, TRUNCATE};
 use crate::guard::Checked;
 use crate::words::one_of;
-
-pub(super) fn is_at(tokens: &Tokens<'_>, at: usize, words: &[&str]) -> bool {
-    tokens.get(at).is_some_and(|token| token.is_any(words))
-}
 
 /// Whether this is an `EXPLAIN` that only plans its statement.
 pub(super) fn only_explains(tokens: &Tokens<'_>) -> bool {

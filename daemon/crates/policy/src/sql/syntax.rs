@@ -277,3 +277,7 @@ impl<'a> Statements<'a> {
         Ok(Some(text))
     }
 }
+
+pub(super) fn is_at(tokens: &Tokens<'_>, at: usize, words: &[&str]) -> bool {
+    tokens.get(at).is_some_and(|token| token.is_any(words))
+}

@@ -14,6 +14,9 @@ fn is_input(file: &str) -> bool {
     one_of!(file, "-" "/dev/stdin" "/dev/fd/0" "/proc/self/fd/0")
 }
 
+/// The options of `ssh` that take a value.
+pub(super) const SSH_VALUED: &str = "-i -p -l -o -F -J -L -R -D -b -c -E -e -m -O -Q -S -W -w -B -I";
+
 impl Shell<'_> {
     /// Follows text that a shell is given as code.
     pub(in crate::shell) fn code(&mut self, code: &str, stdin: &str) -> Checked<String> {
@@ -170,7 +173,7 @@ pub(super) fn input_as_script(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
 }
 
 pub(super) fn ssh(shell: &mut Shell<'_>, run: &Run<'_>) -> Printed {
-    let line = Options::new(run.arguments, super::table::SSH_VALUED, 1).rest.join(" ");
+    let line = Options::new(run.arguments, SSH_VALUED, 1).rest.join(" ");
     shell.subshell(|shell| {
         let home = shell.home().to_owned();
         shell.set(FOLDER, home);

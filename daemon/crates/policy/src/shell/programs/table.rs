@@ -103,7 +103,6 @@ const IPTABLES_VALUED: &str = "-t --table -j -m -i -o -s -d -p -A -I -D -C -N --
 const CONTAINER_VALUED: &str = "-e --env --env-file -u --user -w --workdir -v --volume -p --publish --name --network --net \
     --mount --entrypoint -l --label -m --memory --cpus --platform --restart --device --cap-add --cap-drop --add-host -h \
     --hostname --gpus --pid --ipc --security-opt --tmpfs --pull --index --log-driver --log-opt --volumes-from --dns";
-pub(super) const SSH_VALUED: &str = "-i -p -l -o -F -J -L -R -D -b -c -E -e -m -O -Q -S -W -w -B -I";
 const GREP_VALUED: &str = "-e --regexp -f --file -m --max-count -A -B -C -d -g --glob --include --exclude --exclude-dir -t --type \
     --context --after-context --before-context --max-depth --type-not --replace --ignore-file";
 const CURL_VALUED: &str = "-d --data --data-binary --data-ascii --data-raw --data-urlencode --json -F --form -T --upload-file \
@@ -143,7 +142,7 @@ pub(super) static ROWS: &[Row] = &[
     row("su", Other(interpreters::input_as_script)).valued("-c --command").unless("-c --command"),
     row("at batch", Other(interpreters::input_as_script)),
     row("watch", RunLine(0)).valued("-n --interval"),
-    row("ssh autossh", Other(interpreters::ssh)).valued(SSH_VALUED),
+    row("ssh autossh", Other(interpreters::ssh)).valued(interpreters::SSH_VALUED),
     row("tmux screen", Other(interpreters::each_operand_as_line)),
     row("docker podman nerdctl docker-compose", WrapElsewhere(1)).sub("exec run").valued(CONTAINER_VALUED),
     row("kubectl oc lxc incus pct", WrapElsewhere(1)).sub("exec").valued("-n --namespace -c --container --context"),
