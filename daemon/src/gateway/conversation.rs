@@ -26,6 +26,8 @@ const MAX_IN_FLIGHT: u32 = 1024;
 const BYTES_PER_PLACE: usize = 32 << 10;
 /// Room for the error that stands in for one, with the longest id.
 const DROPPED_REPLY_BYTES: usize = 4 << 10;
+const LARGE_REPLY_BYTES: usize = 64 << 10;
+const FREEING_DELAY: Duration = Duration::from_millis(20);
 /// How long a `wrap` whose client has left already waits to learn whether its server could start at all.
 const START_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -95,11 +97,23 @@ struct Reply {
     id: Value,
     json: Vec<u8>,
     receipt: Option<Unanswered>,
+    /// What `json` was written from.
+    answer: Option<Answer>,
 }
 
 impl Reply {
-    fn new(id: Value, answer: &Answer, receipt: Option<Unanswered>) -> Self {
-        Self { json: message::response(&id, answer), id, receipt }
+    fn new(id: Value, answer: Answer, receipt: Option<Unanswered>) -> Self {
+        Self { json: message::response(&id, &answer), id, receipt, answer: Some(answer) }
+    }
+
+    /// Freeing a large answer takes milliseconds, which can wait until a client that reads has its reply.
+    async fn send(self, lines: &LineWriter) {
+        let is_large = self.json.len() > LARGE_REPLY_BYTES;
+        lines.send_then(self.json, Some(Box::new(self.receipt)));
+        if is_large {
+            let _ = tokio::time::timeout(FREEING_DELAY, lines.flush()).await;
+        }
+        drop(self.answer);
     }
 }
 
@@ -110,10 +124,10 @@ async fn answer_batch(session: &Session, replies: Vec<BoxFuture<'static, Option<
         let (reply, mut room) = (reply.await?, room.lock());
         let Some(left) = room.checked_sub(reply.json.len()) else {
             let problem = "the request was run, but its reply was dropped: with the rest of its batch it is too large";
-            return Some(Reply::new(reply.id, &Err(ErrorData::internal_error(problem, None)), reply.receipt));
+            return Some(Reply::new(reply.id, Err(ErrorData::internal_error(problem, None)), reply.receipt));
         };
         *room = left;
-        Some(reply)
+        Some(Reply { answer: None, ..reply })
     });
     let (mut json, mut receipts) = (Vec::new(), Vec::new());
     for reply in join_all(fitted).await.into_iter().flatten() {
@@ -149,8 +163,8 @@ impl Intake {
             json => {
                 if let Some(reply) = self.begin(json.and_then(Message::try_from), size).await {
                     tokio::spawn(async move {
-                        if let Some(Reply { json, receipt, .. }) = reply.await {
-                            session.peer.lines.send_then(json, Some(Box::new(receipt)));
+                        if let Some(reply) = reply.await {
+                            reply.send(&session.peer.lines).await;
                         }
                     });
                 }
@@ -188,7 +202,7 @@ impl Intake {
             }
             Err(Unreadable { id, error, .. }) => (id, error),
         };
-        Some(Box::pin(std::future::ready(Some(Reply::new(id, &Err(error), None)))))
+        Some(Box::pin(std::future::ready(Some(Reply::new(id, Err(error), None)))))
     }
 
     async fn request(
@@ -217,7 +231,7 @@ impl Intake {
             };
             let answer = Abortable::new(in_turn, aborted).await.ok()?;
             session.land(&unanswered.id);
-            Some(Reply::new(id, &answer, Some(unanswered)))
+            Some(Reply::new(id, answer, Some(unanswered)))
         })
     }
 }

@@ -130,7 +130,10 @@ impl Context {
         loop {
             let incoming = self.0.next().await.ok_or(Ending::Orphaned)?;
             match incoming.request {
-                Order::Ping => incoming.responder.reply(Ok(())),
+                Order::Ping => {
+                    incoming.responder.reply(Ok(()));
+                    hearthgate_sandbox::memory::trim();
+                }
                 Order::Stop => return Err(Ending::Stopped),
                 _ => return Ok(incoming),
             }

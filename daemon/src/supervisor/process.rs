@@ -24,9 +24,10 @@ use crate::roles::{Brief, Handout, Role, Starts, accounts, launch};
 
 /// Which certificates the system trusts, and how much a panic prints.
 const KEPT_VARIABLES: &[&str] = &["SSL_CERT_FILE", "SSL_CERT_DIR", "RUST_BACKTRACE"];
-/// Left to itself, glibc gives a large message's memory back after each call, and faults it in again for the next.
-const ALLOCATOR_SETTINGS: [(&str, &str); 2] =
-    [("MALLOC_MMAP_THRESHOLD_", "4194304"), ("MALLOC_TRIM_THRESHOLD_", "12582912")];
+/// Left to itself, glibc gives a large message's memory back after each call, and faults it in again for the next. The
+/// roles that relay messages keep it until the watchdog's next ping. Fast bins only slow the freeing of a large tree.
+const RELAY_ALLOCATOR: &str =
+    "glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=67108864:glibc.malloc.mxfast=0";
 const START_PATIENCE: Duration = Duration::from_secs(15);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -72,7 +73,7 @@ pub async fn start(
         .arg0("hearthgate")
         .args([launch::ARGUMENT, role.name, &id.instance].into_iter().filter(|word| !word.is_empty()))
         .env_clear()
-        .envs(ALLOCATOR_SETTINGS)
+        .envs(role.pinged.then_some(("GLIBC_TUNABLES", RELAY_ALLOCATOR)))
         .envs(KEPT_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())

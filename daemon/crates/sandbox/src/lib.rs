@@ -7,6 +7,7 @@
 pub mod child;
 pub mod fds;
 pub mod landlock;
+pub mod memory;
 pub mod privileges;
 pub mod seccomp;
 pub mod syscalls;
