@@ -25,11 +25,16 @@ BESIDE = ["Work", "Hearthgate", "Beside", "Times faster"]
 ALONE = ["Work", "Figure"]
 
 
+def tidy(text: str) -> str:
+    """Rust's figures as the other tables have them."""
+    return re.sub(r"\d{5,}", lambda it: f"{int(it[0]):,}", re.sub(r"(?<=\d)([nµm]?s)\b", r" \1", text))
+
+
 def cargo_bench(crate: str, rig: Rig) -> None:
     lines = subprocess.check_output(["cargo", "bench", "-q", "-p", crate], cwd=ROOT, text=True).splitlines()
     for line in lines:
         if line.startswith("| "):
-            rig.row(*line.strip("| ").split(" | "))
+            rig.row(*tidy(line).strip("| ").split(" | "))
 
 
 TABLES: dict[str, tuple[list[str], Callable[[Rig], None]]] = {
