@@ -49,34 +49,42 @@ def until(check: Callable[[], T | None], seconds: float = PATIENCE) -> T:
     return value
 
 
-def is_alive(pid: int) -> bool:
+def proc(pid: int | str, name: str) -> str:
+    """A file of a process or thread, which is empty once that has ended. Any may end between a listing and a look."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
-    except OSError:
-        return False
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def listed(pid: int, folder: str) -> list[str]:
+    """As proc(), for a folder."""
+    try:
+        return os.listdir(f"/proc/{pid}/{folder}")
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def is_alive(pid: int) -> bool:
+    return proc(pid, "stat").rpartition(") ")[2][:1] not in ("", "Z", "X")
 
 
 def descendants(pid: int) -> Iterator[int]:
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        try:
-            children = [int(child) for child in listing.read_text().split()]
-        except OSError:
-            continue
-        for child in children:
+    """Each parent before its children."""
+    for thread in listed(pid, "task"):
+        for child in map(int, proc(pid, f"task/{thread}/children").split()):
             yield child
             yield from descendants(child)
 
 
 def roles(supervisor: int) -> dict[str, int]:
     """The pids of an instance's roles, by names such as "core" and "warden files"."""
-    found = {}
+    found: dict[str, int] = {}
     for pid in descendants(supervisor):
-        try:
-            words = Path(f"/proc/{pid}/cmdline").read_text().strip("\0").split("\0")
-        except OSError:
-            continue
+        words = proc(pid, "cmdline").strip("\0").split("\0")
         if words[1:2] == ["--role"]:
-            found[" ".join(words[2:])] = pid
+            # Until it executes its program, a role's child has the role's command line.
+            found.setdefault(" ".join(words[2:]), pid)
     return found
 
 

@@ -1,12 +1,12 @@
 """Load with clients, upstreams and configs coming and going. HEARTHGATE_ENDURANCE_CALLS=1000000 is the long form."""
 
 import os
+import re
 import signal
 import time
-from pathlib import Path
 
 import pytest
-from harness import descendants, needs_root, roles, until
+from harness import descendants, listed, needs_root, proc, roles, until
 from load import FAILED, OK, Crowd, echo_server
 from web import Site
 
@@ -23,8 +23,8 @@ def footprint(site):
     def look():
         time.sleep(0.1)
         pids = [site.daemon.pid, *descendants(site.daemon.pid)]
-        memory = sum(int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) for pid in pids)
-        return site.sessions(), len(pids), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids), memory
+        memory = sum(int(kb) for pid in pids for kb in re.findall(r"RssAnon:\s+(\d+)", proc(pid, "status")))
+        return site.sessions(), len(pids), sum(len(listed(pid, "fd")) for pid in pids), memory
 
     # The least of a few, since a checkpoint opens files for a moment.
     return tuple(map(min, zip(*(look() for _ in range(5)), strict=True)))

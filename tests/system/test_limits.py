@@ -5,10 +5,9 @@ import re
 import resource
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from harness import LEGACY, MODERN, ROOT, descendants, roles, text, toml, until, upstream
+from harness import LEGACY, MODERN, ROOT, descendants, listed, proc, roles, text, toml, until, upstream
 from load import echo_server
 from web import Site, messages
 
@@ -271,10 +270,10 @@ def test_connected_clients_wake_nothing(gate):
     stream = remote.listen()
 
     def switches():
-        tasks = [
-            it for pid in [site.daemon.pid, *descendants(site.daemon.pid)] for it in Path(f"/proc/{pid}/task").iterdir()
-        ]
-        return re.findall(r"voluntary_ctxt_switches:.*", "".join((task / "status").read_text() for task in tasks))
+        pids = [site.daemon.pid, *descendants(site.daemon.pid)]
+        statuses = [proc(pid, f"task/{thread}/status") for pid in pids for thread in listed(pid, "task")]
+        assert statuses
+        return re.findall(r"voluntary_ctxt_switches:.*", "".join(statuses))
 
     def is_still():
         before = switches()
