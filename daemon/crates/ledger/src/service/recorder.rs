@@ -185,8 +185,14 @@ impl Recorder {
 
     /// Whether the entry is known to be in the chain. In doubt it is better there twice than not at all.
     pub async fn has(&mut self, entry: &Entry) -> bool {
-        let Some(open) = &mut self.open else { return false };
-        lookups::has(&mut open.store, entry).await.unwrap_or(false)
+        if let Some(open) = &mut self.open {
+            return lookups::has(&mut open.store, entry).await.unwrap_or(false);
+        }
+        // A ledger that cannot be written may still be read.
+        let Ok(mut store) = Store::read(&self.folder).await else { return false };
+        let found = lookups::has(&mut store, entry).await.unwrap_or(false);
+        store.close().await;
+        found
     }
 
     /// Chains in what another instance had to spool while this one had no trouble.

@@ -67,6 +67,32 @@ async fn a_later_instance_chains_the_spool_in_once_even_after_a_crash() {
 }
 
 #[tokio::test]
+async fn a_row_that_is_sent_again_while_the_ledger_is_out_is_recorded_once() {
+    let site = Site::new();
+    let [chained, spooled, lost] = [(1, "chained"), (2, "spooled"), (3, "lost")]
+        .map(|(id, tool)| decision(CallId(id), "laptop", tool, Verdict::Allow));
+    let service = site.start();
+    service.submit(append(chained.clone(), Durability::Committed, true)).await.unwrap();
+    service.close().await;
+
+    site.sql("CREATE TRIGGER full BEFORE INSERT ON chain BEGIN SELECT RAISE(ABORT, 'full'); END").await;
+    let service = site.start();
+    let answer = service.submit(append(spooled.clone(), Durability::Committed, true)).await;
+    assert!(matches!(answer, Ok(Response::Appended(Recorded::Spooled { .. }))));
+    service.close().await;
+    let service = site.start();
+    for row in [chained, spooled, lost] {
+        drop(service.submit(Request::Restore(Entry::Decision(row))));
+    }
+    service.close().await;
+
+    site.sql("DROP TRIGGER full").await;
+    site.fill(0).await;
+    let tools: Vec<_> = calls(site.records(Filter::default()).await).into_iter().map(|call| call.tool).collect();
+    assert_eq!(tools, ["chained", "spooled", "lost"]);
+}
+
+#[tokio::test]
 async fn without_a_runtime_folder_rows_wait_in_memory() {
     let site = blocked();
     fs::write(site.runtime(), "").unwrap();
