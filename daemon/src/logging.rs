@@ -1,7 +1,9 @@
 //! Logs. Roles send theirs to the supervisor, which writes them to the journal or to stderr, and never to stdout.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::Write as _;
 use std::io::Write;
+use std::panic::{Location, PanicHookInfo};
 use std::sync::OnceLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
@@ -78,6 +80,17 @@ pub fn flush() {
     if STDERR.get().is_some_and(|queue| queue.try_send(Job::Flush(done)).is_ok()) {
         let _ = flushed.recv_timeout(Duration::from_millis(200));
     }
+}
+
+/// For a panic. A formatted message is left out, since it may quote a secret that the redactor had yet to see. It aborts
+/// in every build: a role that went on without one of its tasks would be half alive, and never restarted.
+pub fn report_and_abort(panic: &PanicHookInfo) {
+    let place = panic.location().map(Location::to_string).unwrap_or_default();
+    let message = panic.payload().downcast_ref::<&str>().unwrap_or(&"(its message may hold a secret)");
+    let trace = Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
+    let trace = trace.map(|trace| format!("stack backtrace:\n{trace:#}")).unwrap_or_default();
+    let _ = std::io::stderr().write_all(format!("hearthgate panicked at {place}: {message}\n{trace}").as_bytes());
+    std::process::abort()
 }
 
 /// Libraries log what they are given, secrets included, so only our own crates are heard.

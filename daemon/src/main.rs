@@ -24,6 +24,7 @@ mod upstream;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    std::panic::set_hook(Box::new(logging::report_and_abort));
     let mut words = std::env::args_os().skip(1);
     if words.next().is_some_and(|word| word == roles::launch::ARGUMENT) {
         roles::launch::main(&words.next().unwrap_or_default().to_string_lossy());

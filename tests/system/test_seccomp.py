@@ -38,7 +38,9 @@ def test_a_name_that_is_not_found_is_an_error_that_says_so(gate, machine):
 
 
 @pytest.mark.parametrize("backtrace", ["0", "full"])
-def test_a_panic_in_any_role_is_printed_and_the_role_restarts(gate, machine, plant, monkeypatch, backtrace):
+def test_a_panic_in_any_role_is_printed_without_its_data_and_the_role_restarts(
+    gate, machine, plant, monkeypatch, backtrace
+):
     monkeypatch.setenv("RUST_BACKTRACE", backtrace)
     gate.expects_panics = True
     running = plant()
@@ -50,5 +52,6 @@ def test_a_panic_in_any_role_is_printed_and_the_role_restarts(gate, machine, pla
         ended = f"the {name.replace(' ', ':')} role ended with signal: 6 (SIGABRT)"
         until(lambda: ended in [event["reason"] for event in events(gate, "restart")])  # noqa: B023
         said = gate.log.read_text()[before:]
-        assert re.search(r"panicked at .*\n.*Invalid argument", said), said
+        # The message quotes the clock's error, as another might quote a secret.
+        assert re.search(r"panicked at \S+\.rs:\d+", said) and "Invalid argument" not in said, said
         assert ("stack backtrace" in said) == (backtrace == "full")

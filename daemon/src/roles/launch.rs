@@ -20,12 +20,6 @@ pub const ARGUMENT: &str = "--role";
 const THREAD_STACK_BYTES: usize = 8 << 20;
 
 pub fn main(name: &str) -> ! {
-    // In every build: a role that went on without one of its tasks would be half alive, and never restarted.
-    let print = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        print(panic);
-        std::process::abort()
-    }));
     let outcome = super::named(name).context("there is no such role").and_then(run);
     if let Err(error) = &outcome {
         eprintln!("hearthgate {name}: {error:#}");
