@@ -3,6 +3,8 @@
 use std::sync::LazyLock;
 
 use hearthgate_policy::{Policy, Redactor, contains_marker, credentials_in};
+use hearthgate_wire::json::VERBATIM;
+use hearthgate_wire::message;
 use serde_json::{Value, json};
 
 use crate::support::{PLANTED, policy, ruling};
@@ -65,6 +67,12 @@ fn plant(value: &mut Value) {
     }
 }
 
+fn passes_as_text(content: &Value) -> bool {
+    let line = json!({"result": {"structuredContent": content}}).to_string();
+    let read = message::parse_with(line.as_bytes(), Some(&|key, text| REDACTOR.suspects(key, text)));
+    read.is_ok_and(|read| read["result"].get(VERBATIM).is_some())
+}
+
 pub fn json(data: &[u8]) {
     let Ok(reply) = serde_json::from_slice::<Value>(data) else { return };
     if reply.to_string().contains(PLANTED) {
@@ -77,6 +85,7 @@ pub fn json(data: &[u8]) {
     for reply in [reply, planted] {
         let mut clean = reply.clone();
         assert_eq!(redact(&mut clean) == 0, clean == reply, "the count is wrong");
+        assert!(strict || clean == reply || !passes_as_text(&reply), "a secret was not suspected: {reply}");
         assert!(strict || shape(&clean) == shape(&reply), "more than strings changed: {clean}");
         assert!(!clean.to_string().contains(PLANTED), "a planted secret survived: {clean}");
         assert_eq!(redact(&mut clean.clone()), 0, "redacting twice changed more: {clean}");

@@ -75,6 +75,7 @@ pub fn messages(data: &[u8]) {
         (Err(error), Ok(_)) => assert!(["limit", "reserved"].iter().any(|word| error.to_string().contains(word))),
         (Err(_), Err(_)) => {}
     }
+    as_structured_content(data);
     let Ok(read) = message::parse(data).and_then(Message::try_from) else { return };
     let written = match &read {
         Message::Request { id, method, params } => message::request(Some(id), method, params),
@@ -83,4 +84,19 @@ pub fn messages(data: &[u8]) {
     };
     assert!(!written.contains(&b'\n') && !written.contains(&b'\r'));
     assert_eq!(message::parse(&written).and_then(Message::try_from), Ok(read));
+}
+
+/// Passed on as text, it is accepted and read just as its tree would be.
+fn as_structured_content(data: &[u8]) {
+    let line = [br#"{"jsonrpc":"2.0","id":1,"result":{"structuredContent":"#, data, b"}}"].concat();
+    let (tree, text) = (json::parse(&line), message::parse_with(&line, Some(&|_, _| false)));
+    match text.and_then(Message::try_from) {
+        Ok(Message::Response { id, answer: answer @ Ok(_) }) => {
+            let written = message::response(&id, &answer);
+            assert!(!written.contains(&b'\n') && !written.contains(&b'\r'));
+            let read_back = json::parse(&written).unwrap();
+            assert!(tree.is_err() || tree.is_ok_and(|tree| tree["result"] == read_back["result"]));
+        }
+        other => assert_eq!(other.ok(), message::parse(&line).and_then(Message::try_from).ok()),
+    }
 }

@@ -310,6 +310,37 @@ def test_a_secret_is_redacted_wherever_it_is_and_cannot_be_written_back(gate):
     assert (start + end).encode() not in stored and b"hunter2" not in stored and b"plain-looking" not in stored
 
 
+@pytest.mark.parametrize("version", [LEGACY, MODERN])
+def test_a_secret_is_found_in_any_row_of_a_structured_reply(gate, version):
+    gate.configure(upstream("up", env={"SERVICE_TOKEN": "plain-looking-value"}))
+    client = gate.private(version=version)
+    key, random = "".join(SECRET), "q7ZxK2vJ9wXc4Rb8" + "Lm3TfYh6Ns1Pd5Ga"
+    rows = [{"id": n, "name": f"é {n}"} for n in range(500)]
+
+    def relayed(last_row):
+        content = json.dumps({"rows": rows})[:-2] + f", {last_row}]}}"
+        line = f'{{"jsonrpc":"2.0","id":ID,"result":{{"content":[],"structuredContent":{content}}}}}'
+        # In pieces, since a secret in an argument would block the call.
+        result = client.call("up_reply", parts=[line[at : at + 7] for at in range(0, len(line), 7)])["result"]
+        assert result["structuredContent"]["rows"][:-1] == rows
+        return json.dumps(result["structuredContent"]["rows"][-1])
+
+    assert relayed(f'{{"digest": "{random}"}}') == f'{{"digest": "{random}"}}'
+    for row in [
+        f'"{key}"',
+        f'"\\u{ord(key[0]):04x}{key[1:]}"',
+        f'{{"{key}": 1}}',
+        f'{{"api_k\\u0065y": ["{random}"]}}',
+        f'{{"value": "{random}", "Name": "API_KEY"}}',
+        f'["--token", "{random}"]',
+        '"a plain-looking-value"',
+    ]:
+        said = relayed(row)
+        assert "[hearthgate:redacted:" in said and not any(it in said for it in (key[1:], random, "plain-looking")), (
+            said
+        )
+
+
 def test_a_cancel_reaches_the_right_upstream_under_its_own_id(gate):
     gate.configure(upstream("up"), upstream("other", "--scheme", "other"))
     client = gate.private()

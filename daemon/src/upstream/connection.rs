@@ -116,7 +116,8 @@ impl Connection {
     /// Reads until the run is over, and says how that showed.
     pub async fn read(&self, upstream: &Arc<Upstream>, mut reader: LineReader) -> String {
         let reading = async {
-            while let Some((json, _)) = reader.next_json().await {
+            let parse = |line: &[u8]| upstream.gateway.regime().read_upstream(line);
+            while let Some((json, _)) = reader.next_parsed(parse).await {
                 match json {
                     Ok(Value::Array(batch)) => batch.into_iter().for_each(|it| self.take(upstream, it.try_into())),
                     json => self.take(upstream, json.and_then(Message::try_from)),

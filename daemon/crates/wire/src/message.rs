@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::{self, Writer};
+use crate::json::{self, Suspects, Writer};
 use crate::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, Outline, into_object};
 
 pub const CANCELLED: &str = "notifications/cancelled";
@@ -46,7 +46,12 @@ impl Unreadable {
 
 /// One line's JSON: a message, or a batch of them.
 pub fn parse(line: &[u8]) -> Result<Value, Unreadable> {
-    json::parse(line).or_else(|error| {
+    parse_with(line, None)
+}
+
+/// With `suspects`, a result may hold [`json::VERBATIM`], and only [`response`] can write it.
+pub fn parse_with(line: &[u8], suspects: Option<Suspects>) -> Result<Value, Unreadable> {
+    json::parse_with(line, suspects).or_else(|error| {
         let mut outline = Outline::default();
         outline.feed(line);
         let error = ErrorData::parse_error(format!("cannot read the JSON: {error}"), None);
@@ -145,7 +150,7 @@ pub fn request_with(id: Option<&Value>, method: &str, params: &Object, arguments
 pub fn response(id: &Value, answer: &Answer) -> Vec<u8> {
     let mut json = begin(Some(id));
     match answer {
-        Ok(result) => json.raw(RESULT).object(result).raw("}"),
+        Ok(result) => json.raw(RESULT).result(result).raw("}"),
         Err(error) => json.raw(r#""error":"#).raw(&serde_json::to_string(error).unwrap_or_default()).raw("}"),
     };
     json.0

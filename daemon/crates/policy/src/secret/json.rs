@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::hit::Mode;
 use super::redact::{DISTINCTIVE, Redactor};
-use super::{flag_before, is_secret_name, label, marker, name_of};
+use super::{flag_before, is_label, is_secret_name, label, marker, name_of, names};
 
 enum Edit {
     Replace(String),
@@ -31,6 +31,16 @@ impl Redactor {
     /// Whether [`Self::json_strict`] would change anything, and so needs a copy to work on.
     pub fn would_change_strict(&self, object: &Map<String, Value>) -> bool {
         Walk { redactor: self, mode: Mode::Strict, count: 0 }.object("", object).is_some()
+    }
+
+    /// For JSON that is read as its strings alone: [`Self::json`] changes no value in which none is suspect. `key` is the
+    /// last key before `text`, or `None` if that is a key itself.
+    pub fn suspects(&self, key: Option<&str>, text: &str) -> bool {
+        let may_name_others = key.is_none_or(is_label) || text.starts_with('-');
+        let mut walk = Walk { redactor: self, mode: Mode::Certain, count: 0 };
+        may_name_others && names::says(text).is_some()
+            || walk.text("", text, Mode::Certain).is_some()
+            || key.is_some_and(|key| is_encoded(key, text)) && walk.encoded(text).is_some()
     }
 
     fn in_place(&self, value: &mut Value, mode: Mode) -> usize {
@@ -86,9 +96,7 @@ impl Walk<'_> {
         for (index, (key, item)) in object.iter().enumerate() {
             let is_media = || object.contains_key("mimeType") || object.contains_key("uri");
             let edit = match item {
-                Value::String(text) if (key == "data" || key == "blob") && is_media() && is_base64(text) => {
-                    self.encoded(text).map(Edit::Replace)
-                }
+                Value::String(text) if is_encoded(key, text) && is_media() => self.encoded(text).map(Edit::Replace),
                 _ if all_secret => self.value(name, item),
                 _ => self.value(name_of(key, || label(object).or(Some(name))), item),
             };
@@ -139,6 +147,10 @@ impl Edit {
             (Self::Within { .. }, _) => {}
         }
     }
+}
+
+fn is_encoded(key: &str, text: &str) -> bool {
+    (key == "data" || key == "blob") && is_base64(text)
 }
 
 fn is_base64(text: &str) -> bool {

@@ -46,8 +46,11 @@ pub(crate) fn check(guard: &Guard<'_>, name: &str, text: &str) -> Checked {
 
 /// The name in `{"name": "API_KEY", "value": …}`.
 pub(crate) fn label(object: &Map<String, Value>) -> Option<&str> {
-    let is_label = |key: &str| ["name", "key", "header"].iter().any(|label| key.eq_ignore_ascii_case(label));
     object.iter().take(8).find(|(key, _)| is_label(key))?.1.as_str()
+}
+
+fn is_label(key: &str) -> bool {
+    ["name", "key", "header"].iter().any(|label| key.eq_ignore_ascii_case(label))
 }
 
 /// The name that the value under `key` goes by.

@@ -1,10 +1,11 @@
 //! Seeded property tests.
 
+use base64::prelude::{BASE64_STANDARD as STANDARD, Engine};
 use hearthgate_policy::{Redactor, ToolSet};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cases::Filler;
 use crate::{policy, ruling};
@@ -67,6 +68,32 @@ fn condition() -> impl Strategy<Value = (String, [bool; 4])> {
     })
 }
 
+/// Replies in which a string is a secret by its shape, its key, its label, the flag before it, or inside its encoding.
+fn reply() -> impl Strategy<Value = Value> {
+    let secrets = ["{{alnum:32}}", "ghp_{{alnum:36}}"].map(|it| Filler::new(2).fill(it));
+    let encoded = STANDARD.encode(format!("key: {}", secrets[1]));
+    let words = "plain¦api_key¦--token¦Name¦header¦value¦blob¦data¦uri¦id¦the known one".split('¦').map(String::from);
+    let text = select(words.clone().chain(secrets).chain([encoded]).collect::<Vec<_>>());
+    let key = prop_oneof![9 => select(words.collect::<Vec<_>>()), 1 => text.clone()];
+    text.prop_map(Value::from).prop_recursive(2, 6, 3, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 1..3).prop_map(Value::from),
+            prop::collection::vec((key.clone(), inner), 1..3).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn is_suspect(redactor: &Redactor, key: &str, value: &Value) -> bool {
+    match value {
+        Value::String(text) => redactor.suspects(Some(key), text),
+        Value::Array(items) => items.iter().any(|item| is_suspect(redactor, "", item)),
+        Value::Object(object) => {
+            object.iter().any(|(key, item)| redactor.suspects(None, key) || is_suspect(redactor, key, item))
+        }
+        _ => false,
+    }
+}
+
 proptest! {
     #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -115,6 +142,14 @@ proptest! {
         let redactor = Redactor::default();
         for text in [format!("{before} ghp_{} {after}", *KEY), format!("{before}\nAPI_KEY={}\n{after}", *KEY)] {
             prop_assert!(!redactor.text(&text).contains(&*KEY) && !redactor.text_strict(&text).contains(&*KEY));
+        }
+    }
+
+    #[test]
+    fn a_reply_with_no_suspect_string_has_nothing_to_redact(replies in prop::collection::vec(reply(), 16)) {
+        let redactor = Redactor::new(["known one"]);
+        for mut reply in replies {
+            prop_assert!(is_suspect(&redactor, "", &reply) || redactor.json(&mut reply) == 0, "{}", reply);
         }
     }
 

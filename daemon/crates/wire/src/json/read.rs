@@ -8,23 +8,37 @@ use std::sync::LazyLock;
 use regex::bytes::{Captures, Regex};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
+use super::limits::{MAX_DEPTH, MAX_VALUES, PRIVATE_KEYS};
+use super::verbatim::{self, STRUCTURED, Suspects, VERBATIM};
 use crate::Object;
 
-pub const MAX_DEPTH: usize = 100;
 /// serde_json hands over a number that fits no integer as a map with this one key.
 const NUMBER_KEY: &str = "$serde_json::private::Number";
-/// Under its other private key, serde_json would parse a string as JSON again, with no bound on the total depth.
-const PRIVATE_KEYS: &str = "$serde_json::private::";
-/// A parsed value takes fifty times the two bytes that it can be written in.
-const MAX_VALUES: usize = 3_000_000;
+/// How far down the members of a response's result stand.
+const RESULT_DEPTH: usize = 2;
 
 /// Parses one value, nested at most [`MAX_DEPTH`] deep. Of duplicate keys the last counts, and only it is passed on.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+    parse_with(bytes, None)
+}
+
+/// With `suspects`, a result's structured content in which no string is suspect stays text, under [`VERBATIM`].
+pub fn parse_with(bytes: &[u8], suspects: Option<Suspects>) -> serde_json::Result<Value> {
+    let place = if suspects.is_some() { Place::Response } else { Place::Other };
+    let top = Bounded { depth: 0, place, values: &Cell::new(0), members: &RefCell::default() };
     // Checked at once, which is faster than string by string.
-    let mut source = serde_json::Deserializer::from_str(str::from_utf8(bytes).map_err(Error::custom)?);
-    let value = Bounded { depth: 0, values: &Cell::new(0), members: &RefCell::default() }.deserialize(&mut source)?;
-    source.end()?;
+    let mut value = top.parse(str::from_utf8(bytes).map_err(Error::custom)?)?;
+    if let Some(suspects) = suspects
+        && let Some(Value::Object(result)) = value.get_mut("result")
+        && let Some(json) = crate::text(result, VERBATIM)
+        && !verbatim::may_pass(json, RESULT_DEPTH, top.values.get(), suspects)
+    {
+        let mut tree = Bounded { depth: RESULT_DEPTH, place: Place::Other, ..top }.parse(json)?;
+        let in_place = |(key, value)| if key == VERBATIM { (STRUCTURED.into(), tree.take()) } else { (key, value) };
+        *result = std::mem::take(result).into_iter().map(in_place).collect();
+    }
     Ok(value)
 }
 
@@ -37,20 +51,36 @@ pub fn mend_surrogates(json: &[u8]) -> Cow<'_, [u8]> {
     ESCAPES.as_ref().map_or(json.into(), |escapes| escapes.replace_all(json, mend))
 }
 
+/// On the way to a structured content that may stay text.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Response,
+    Result,
+    Other,
+}
+
 #[derive(Clone, Copy)]
 struct Bounded<'a> {
     depth: usize,
+    place: Place,
     values: &'a Cell<usize>,
-    /// Of the objects that are being read. One that grew member by member would take twice the memory and time.
+    /// Of the objects that are being read. One that grew member by member would be rehashed and oversized.
     members: &'a RefCell<Vec<(String, Value)>>,
 }
 
 impl Bounded<'_> {
+    fn parse(self, json: &str) -> serde_json::Result<Value> {
+        let mut source = serde_json::Deserializer::from_str(json);
+        let value = self.deserialize(&mut source)?;
+        source.end()?;
+        Ok(value)
+    }
+
     fn deeper<E: Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format_args!("nested deeper than the limit of {MAX_DEPTH} levels")));
         }
-        Ok(Self { depth: self.depth + 1, ..self })
+        Ok(Self { depth: self.depth + 1, place: Place::Other, ..self })
     }
 }
 
@@ -104,8 +134,15 @@ impl<'de> Visitor<'de> for Bounded<'_> {
             if key.starts_with(PRIVATE_KEYS) {
                 return Err(A::Error::custom("a key is reserved"));
             }
-            let value = source.next_value_seed(self.deeper()?)?;
-            self.members.borrow_mut().push((key, value));
+            let inner = self.deeper()?;
+            let member = match self.place {
+                Place::Response if key == "result" => {
+                    (key, source.next_value_seed(Self { place: Place::Result, ..inner })?)
+                }
+                Place::Result if key == STRUCTURED => (VERBATIM.into(), source.next_value::<&RawValue>()?.get().into()),
+                _ => (key, source.next_value_seed(inner)?),
+            };
+            self.members.borrow_mut().push(member);
         }
         Ok(Value::Object(Object::from_iter(self.members.borrow_mut().drain(first..))))
     }

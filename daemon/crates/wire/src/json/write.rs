@@ -1,7 +1,9 @@
-//! Writing JSON. The bytes are serde_json's, which escapes text a byte at a time and so takes four times as long.
+//! Writing JSON. The bytes are serde_json's, but text is escaped many bytes at a time.
 
 use json_escape_simd::escape_into;
 use serde_json::Value;
+
+use super::verbatim::{STRUCTURED, VERBATIM};
 
 /// The library makes room for six times its input, so long text is given to it in pieces.
 const PIECE_BYTES: usize = 16 << 10;
@@ -33,9 +35,25 @@ impl Writer {
         self.raw("{").members(object).close("}")
     }
 
+    /// A response's result, which alone may hold [`VERBATIM`].
+    pub fn result(&mut self, result: &crate::Object) -> &mut Self {
+        self.raw("{");
+        for (key, value) in result {
+            match value {
+                Value::String(json) if key == VERBATIM => self.text(STRUCTURED).raw(":").raw(json).raw(","),
+                value => self.member(key, value),
+            };
+        }
+        self.close("}")
+    }
+
+    fn member(&mut self, key: &str, value: &Value) -> &mut Self {
+        self.text(key).raw(":").value(value).raw(",")
+    }
+
     /// Each with a comma after it.
     pub fn members(&mut self, object: &crate::Object) -> &mut Self {
-        object.iter().for_each(|(key, value)| _ = self.text(key).raw(":").value(value).raw(","));
+        object.iter().for_each(|(key, value)| _ = self.member(key, value));
         self
     }
 

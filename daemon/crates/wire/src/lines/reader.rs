@@ -40,10 +40,18 @@ impl LineReader {
 
     /// The next line's JSON and its size, or `None` at the end of the stream. Cancelling this loses nothing.
     pub async fn next_json(&mut self) -> Option<(Result<Value, Unreadable>, usize)> {
+        self.next_parsed(message::parse).await
+    }
+
+    /// The same, with another of [`message`]'s parsers.
+    pub async fn next_parsed(
+        &mut self,
+        parse: impl FnOnce(&[u8]) -> Result<Value, Unreadable>,
+    ) -> Option<(Result<Value, Unreadable>, usize)> {
         loop {
             match self.next_line().await? {
                 Line::Whole([]) => {}
-                Line::Whole(line) => return Some((message::parse(line), line.len())),
+                Line::Whole(line) => return Some((parse(line), line.len())),
                 Line::TooLong(outline) => return Some((Err(Unreadable::too_large(outline)), 0)),
             }
         }

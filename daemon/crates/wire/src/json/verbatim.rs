@@ -1,0 +1,140 @@
+//! Structured content that is passed on as the text that it came in. Most of the cost of a large reply is in building a
+//! tree of it, which only a redaction needs.
+
+use std::borrow::Cow;
+
+use super::limits::{MAX_DEPTH, MAX_VALUES, PRIVATE_KEYS};
+
+pub(super) const STRUCTURED: &str = "structuredContent";
+/// Stands in a result for `structuredContent`, with that object's JSON as a string. No peer can send this key.
+pub const VERBATIM: &str = "$serde_json::private::structuredContent";
+
+/// Whether a string is reason to build the tree. It is given the last key before the string, or `None` if it is a key.
+pub type Suspects<'a> = &'a dyn Fn(Option<&str>, &str) -> bool;
+
+/// Whether `json` is an object that can be passed on as it is. It is well-formed, and stands `depth` levels down, beside
+/// that many other `values`. In doubt it is not, and the parser has the last word.
+pub(super) fn may_pass(json: &str, mut depth: usize, mut values: usize, suspects: Suspects) -> bool {
+    let bytes = json.as_bytes();
+    let (mut at, mut key) = (0, Cow::Borrowed(""));
+    while let Some(byte) = bytes.get(at) {
+        match byte {
+            b'"' => {
+                let Some((text, length)) = string(&json[at..]) else { return false };
+                at += length;
+                let is_key = bytes[at..].trim_ascii_start().starts_with(b":");
+                if suspects((!is_key).then_some(&key), &text) || is_key && text.starts_with(PRIVATE_KEYS) {
+                    return false;
+                }
+                if is_key {
+                    key = text;
+                }
+                continue;
+            }
+            b'[' | b'{' if depth == MAX_DEPTH => return false,
+            b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
+            b']' | b'}' => depth -= 1,
+            b',' => values += 1,
+            // It would end a line of an event stream.
+            b'\r' | b'\n' => return false,
+            _ => {}
+        }
+        at += 1;
+    }
+    json.starts_with('{') && values < MAX_VALUES
+}
+
+/// The string that `json` starts with, and its length as written.
+#[inline]
+fn string(json: &str) -> Option<(Cow<'_, str>, usize)> {
+    const SHORT: usize = 16;
+    let inside = &json.as_bytes()[1..];
+    let nearby = inside.iter().take(SHORT).position(|byte| matches!(byte, b'"' | b'\\'));
+    let stop = nearby.or_else(|| memchr::memchr2(b'"', b'\\', inside))?;
+    if inside[stop] == b'"' {
+        return Some((json[1..=stop].into(), stop + 2));
+    }
+    let mut strings = serde_json::Deserializer::from_str(json).into_iter::<String>();
+    Some((strings.next()?.ok()?.into(), strings.byte_offset()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::message::{self, Message};
+    use crate::testing::{any_json, seeded};
+
+    fn reply(result: &str) -> String {
+        format!(r#"{{"jsonrpc":"2.0","id":1,"result":{result}}}"#)
+    }
+
+    /// The line as it is passed on, or why it is not.
+    fn relayed(line: &str, suspects: Suspects) -> Result<String, String> {
+        match message::parse_with(line.as_bytes(), Some(suspects)).and_then(Message::try_from) {
+            Ok(Message::Response { id, answer }) => Ok(String::from_utf8(message::response(&id, &answer)).unwrap()),
+            other => Err(format!("{other:?}")),
+        }
+    }
+
+    #[test]
+    fn it_keeps_its_place_as_text_and_as_a_tree() {
+        let line = reply(r#"{"a":1,"structuredContent":{"k": "\u0041"},"z":2}"#);
+        assert_eq!(relayed(&line, &|_, _| false), Ok(line.clone()));
+        assert_eq!(relayed(&line, &|_, text| text == "A"), Ok(reply(r#"{"a":1,"structuredContent":{"k":"A"},"z":2}"#)));
+    }
+
+    #[test]
+    fn every_string_is_shown_unescaped_with_its_key() {
+        let seen = RefCell::new(Vec::new());
+        let line =
+            reply(r#"{"structuredContent":{"a\"" : ["x\\", {"b":"0123456789abcdefg\n"}],"a\"":"\ud83d\udd25"}}"#);
+        relayed(&line, &|key, text| {
+            seen.borrow_mut().push(json!([key, text]));
+            false
+        })
+        .unwrap();
+        let expected = json!([
+            [null, "a\""],
+            ["a\"", "x\\"],
+            [null, "b"],
+            ["b", "0123456789abcdefg\n"],
+            [null, "a\""],
+            ["a\"", "🔥"]
+        ]);
+        assert_eq!(Value::from(seen.take()), expected);
+    }
+
+    #[test]
+    fn what_cannot_pass_as_text_is_left_to_the_parser() {
+        let content = |json: &str| relayed(&reply(&format!(r#"{{"structuredContent":{json}}}"#)), &|_, _| false);
+        let becomes = |json: &str| Ok(reply(&format!(r#"{{"structuredContent":{json}}}"#)));
+        assert_eq!(content("{\"a\":\r1}"), becomes(r#"{"a":1}"#));
+        assert_eq!(content("[1, 2]"), becomes("[1,2]"));
+        assert_eq!(content(r#"{"a": "\ud83d"}"#), becomes("{\"a\":\"\u{fffd}\"}"));
+        assert_eq!(content(r#"{"a": 1},"structuredContent":{"b": 2}"#), becomes(r#"{"b": 2}"#));
+        assert!(content(r#"{"\u0024serde_json::private::Other":"1"}"#).unwrap_err().contains("reserved"));
+        assert!(relayed(&reply(&json!({VERBATIM: "1,"}).to_string()), &|_, _| false).unwrap_err().contains("reserved"));
+
+        let nested = |depth| format!(r#"{{"a":{}{}}}"#, "[".repeat(depth - 3), "]".repeat(depth - 3));
+        assert_eq!(content(&nested(MAX_DEPTH)), becomes(&nested(MAX_DEPTH)));
+        assert!(content(&nested(MAX_DEPTH + 1)).unwrap_err().contains("deeper"));
+        let many = |values: usize| format!(r#"{{"a":[{}true]}}"#, "true,".repeat(values - 7));
+        assert!(content(&many(MAX_VALUES)).is_ok());
+        assert!(content(&many(MAX_VALUES + 1)).unwrap_err().contains("more values"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn any_reply_is_passed_on_unchanged(content in any_json(), other in any_json(), suspect: bool) {
+            let line = reply(&json!({"other": {"structuredContent": other}, "structuredContent": content}).to_string());
+            prop_assert_eq!(relayed(&line, &|_, _| suspect), Ok(line));
+        }
+    }
+}
