@@ -1,7 +1,6 @@
 //! `call`: one MCP call, printed for a person.
 
-use std::fmt::Display;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -54,13 +53,8 @@ pub fn parse_arguments(typed: &str) -> Result<Object, ConfigError> {
 }
 
 fn read_stdin() -> Result<String, ConfigError> {
-    let refused = |problem: &dyn Display| ConfigError(format!("cannot read the arguments from stdin: {problem}"));
-    let mut limited = io::stdin().take(mcp::MAX_MESSAGE_BYTES as u64 + 1);
-    let text = io::read_to_string(&mut limited);
-    if limited.limit() == 0 {
-        return Err(refused(&format_args!("they are larger than the limit of {} MiB", mcp::MAX_MESSAGE_BYTES >> 20)));
-    }
-    text.map_err(|error| refused(&error))
+    hearthgate_https::read_text_up_to(io::stdin(), mcp::MAX_MESSAGE_BYTES)
+        .map_err(|problem| ConfigError(format!("cannot read the arguments from stdin: {problem}")))
 }
 
 pub fn run(args: Args, common: &Common) -> Outcome {

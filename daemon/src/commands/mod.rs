@@ -146,3 +146,10 @@ pub fn main() -> ExitCode {
 pub fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
+
+/// `None` if `look` takes over two seconds, as on a dead mount. Its thread then ends with the program.
+fn unless_hung<T: Send + 'static>(look: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (done, answer) = std::sync::mpsc::channel();
+    std::thread::spawn(move || drop(done.send(look())));
+    answer.recv_timeout(std::time::Duration::from_secs(2)).ok()
+}

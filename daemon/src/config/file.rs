@@ -1,6 +1,5 @@
 //! Reading the config: the file, then `HEARTHGATE_*` variables over it. Errors name the place and the key.
 
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -13,23 +12,14 @@ use serde_json::Value;
 
 use super::{Config, ConfigError};
 
-const MAX_FILE_BYTES: u64 = 8 << 20;
+const MAX_FILE_BYTES: usize = 8 << 20;
 const ENV_PREFIX: &str = "HEARTHGATE_";
 
 /// A file that the owner wrote, without its BOM.
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let mut text = String::new();
-    let size = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))?;
-    if size as u64 > MAX_FILE_BYTES {
-        return Err(ConfigError(format!(
-            "{} is larger than the limit of {} MiB",
-            path.display(),
-            MAX_FILE_BYTES >> 20
-        )));
-    }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let opened = std::fs::File::open(path).map_err(|error| error.to_string());
+    let text = opened.and_then(|file| hearthgate_https::read_text_up_to(file, MAX_FILE_BYTES));
+    text.map_err(|problem| ConfigError(format!("cannot read {}: {problem}", path.display())))
 }
 
 /// The service runs what its config says, as root's stand-in: whoever can change the config is root.

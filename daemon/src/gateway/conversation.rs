@@ -24,7 +24,7 @@ const MAX_RUNNING: usize = 64;
 const MAX_IN_FLIGHT: u32 = 1024;
 /// A request takes one more place for each such part of its size.
 const BYTES_PER_PLACE: usize = 32 << 10;
-/// Room for the error that stands in for one, with the longest id.
+/// Room for the error that stands in for a reply in a batch, with the longest id.
 const DROPPED_REPLY_BYTES: usize = 4 << 10;
 const LARGE_REPLY_BYTES: usize = 64 << 10;
 const FREEING_DELAY: Duration = Duration::from_millis(20);

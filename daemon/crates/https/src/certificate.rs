@@ -73,6 +73,10 @@ impl Certificates {
         if all.is_empty() { Err("it holds no certificate in PEM") } else { Ok(Self(all)) }
     }
 
+    pub fn into_der(self) -> Vec<CertificateDer<'static>> {
+        self.0
+    }
+
     pub fn read(file: impl std::io::Read) -> Result<Self, String> {
         Ok(Self::from_pem(&crate::read_text(file)?)?)
     }
@@ -95,9 +99,13 @@ pub struct Identity {
 
 impl Identity {
     pub fn from_pem(chain: &str, key: &str) -> Result<Self, &'static str> {
-        let key = PrivateKeyDer::from_pem_slice(tidy(key).as_bytes());
-        Ok(Self { chain: Certificates::from_pem(chain)?, key: key.map_err(|_| "it holds no unencrypted key in PEM")? })
+        let chain = Certificates::from_pem(chain)?;
+        Ok(Self { chain, key: private_key(key).ok_or("it holds no unencrypted key in PEM")? })
     }
+}
+
+pub fn private_key(pem: &str) -> Option<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(tidy(pem).as_bytes()).ok()
 }
 
 /// PEM that was pasted may be indented, or have spaces at its lines' ends.

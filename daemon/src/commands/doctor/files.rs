@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
 
-use super::{Check, unless_hung};
+use super::Check;
+use crate::commands::unless_hung;
 use crate::config::Settings;
 use crate::roles::accounts;
 

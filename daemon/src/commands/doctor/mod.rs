@@ -101,13 +101,6 @@ fn wait_for<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
 }
 
-/// `None` if `look` takes over two seconds, as on a dead mount. Its thread then ends with the program.
-pub(super) fn unless_hung<T: Send + 'static>(look: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    let (done, answer) = std::sync::mpsc::channel();
-    std::thread::spawn(move || drop(done.send(look())));
-    answer.recv_timeout(std::time::Duration::from_secs(2)).ok()
-}
-
 fn config(settings: &Settings) -> Vec<Check> {
     let file = &settings.places.config_file;
     let valid = match file.exists() {

@@ -74,9 +74,7 @@ fn upstream(settings: &Settings, name: &str, spec: &UpstreamSpec) -> Vec<Check> 
 }
 
 fn is_plain_http_beyond_this_host(url: &str) -> bool {
-    let Ok(url) = url::Url::parse(url.trim()) else { return false };
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    url.scheme() == "http" && host != "localhost" && !host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    url::Url::parse(url.trim()).is_ok_and(|url| url.scheme() == "http" && !hearthgate_https::is_loopback(&url))
 }
 
 /// A misspelt name leaves an agent without its tool, or a tool without its rule.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use hearthgate_host::{Containers, ContainersFacts, ContainersQuery, HostConfig};
 use serde::Serialize;
 
-use crate::commands::doctor::unless_hung;
+use crate::commands::unless_hung;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The system's own units, and those whose logs tell who signed in and from where.

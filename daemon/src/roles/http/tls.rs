@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use base64::Engine;
+use hearthgate_https::{Certificates, private_key};
 use nix::unistd::{AccessFlags, access};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_rustls::TlsAcceptor;
@@ -137,17 +136,15 @@ fn make(certificate_file: &File, key_file: &File, names: &Names) -> anyhow::Resu
 fn read_pem(file: &File) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     file.take(MAX_PEM_BYTES).read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
-    Ok(text.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect())
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl Tls {
     fn new(chain: &str, key: &str) -> anyhow::Result<Self> {
-        let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+        let chain = Certificates::from_pem(chain).map_err(anyhow::Error::msg)?.into_der();
         let certificate = chain.first().context("it holds no certificate in PEM")?.clone();
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-            .ok()
-            .context("no private key was found; `key` must name one in PEM, without a passphrase")?;
+        let key =
+            private_key(key).context("no private key was found; `key` must name one in PEM, without a passphrase")?;
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with nothing installed")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut config = rustls::ServerConfig::builder_with_provider(provider)
@@ -165,9 +162,6 @@ impl Tls {
 
     /// The certificate alone: the owner's file may hold the key as well.
     pub fn pem(&self) -> String {
-        const BYTES_PER_LINE: usize = 48;
-        let lines =
-            self.certificate.chunks(BYTES_PER_LINE).map(|it| base64::prelude::BASE64_STANDARD.encode(it) + "\n");
-        format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", lines.collect::<String>())
+        Certificates::from_der(self.certificate.to_vec()).to_string()
     }
 }
