@@ -17,17 +17,19 @@ pub type Suspects<'a> = &'a dyn Fn(Option<&str>, &str) -> bool;
 pub(super) fn may_pass(json: &str, mut depth: usize, mut values: usize, suspects: Suspects) -> bool {
     let bytes = json.as_bytes();
     let (mut at, mut key) = (0, Cow::Borrowed(""));
+    let mut recent_keys = RecentKeys([const { None }; _]);
     while let Some(byte) = bytes.get(at) {
         match byte {
             b'"' => {
                 let Some((text, length)) = string(&json[at..]) else { return false };
                 at += length;
-                let is_key = bytes[at..].trim_ascii_start().starts_with(b":");
-                if suspects((!is_key).then_some(&key), &text) || is_key && text.starts_with(PRIVATE_KEYS) {
-                    return false;
-                }
-                if is_key {
+                if bytes[at..].trim_ascii_start().starts_with(b":") {
                     key = text;
+                    if recent_keys.note(&key) && (suspects(None, &key) || key.starts_with(PRIVATE_KEYS)) {
+                        return false;
+                    }
+                } else if suspects(Some(&key), &text) {
+                    return false;
                 }
                 continue;
             }
@@ -42,6 +44,22 @@ pub(super) fn may_pass(json: &str, mut depth: usize, mut values: usize, suspects
         at += 1;
     }
     json.starts_with('{') && values < MAX_VALUES
+}
+
+/// Rows repeat their keys, which need looking at only once.
+struct RecentKeys<'a>([Option<Cow<'a, str>>; 128]);
+
+impl<'a> RecentKeys<'a> {
+    /// Whether it is new, or was forgotten.
+    fn note(&mut self, key: &Cow<'a, str>) -> bool {
+        let hash = key.bytes().take(4).fold(key.len(), |hash, byte| hash * 3 + usize::from(byte));
+        let slot = &mut self.0[hash % self.0.len()];
+        let is_new = slot.as_ref() != Some(key);
+        if is_new {
+            *slot = Some(key.clone());
+        }
+        is_new
+    }
 }
 
 /// The string that `json` starts with, and its length as written.
@@ -89,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn every_string_is_shown_unescaped_with_its_key() {
+    fn every_value_is_shown_unescaped_with_its_key_and_a_key_once() {
         let seen = RefCell::new(Vec::new());
         let line =
             reply(r#"{"structuredContent":{"a\"" : ["x\\", {"b":"0123456789abcdefg\n"}],"a\"":"\ud83d\udd25"}}"#);
@@ -98,14 +116,7 @@ mod tests {
             false
         })
         .unwrap();
-        let expected = json!([
-            [null, "a\""],
-            ["a\"", "x\\"],
-            [null, "b"],
-            ["b", "0123456789abcdefg\n"],
-            [null, "a\""],
-            ["a\"", "🔥"]
-        ]);
+        let expected = json!([[null, "a\""], ["a\"", "x\\"], [null, "b"], ["b", "0123456789abcdefg\n"], ["a\"", "🔥"]]);
         assert_eq!(Value::from(seen.take()), expected);
     }
 
