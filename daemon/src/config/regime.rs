@@ -5,8 +5,6 @@ use serde_json::Value;
 
 use super::globs::Globs;
 use super::settings::Settings;
-use crate::mcp::json::VERBATIM;
-use crate::mcp::message::{self, Unreadable};
 use crate::mcp::{Answer, Object};
 
 pub struct Regime {
@@ -33,20 +31,11 @@ impl Regime {
         })
     }
 
-    /// Parses an upstream's line. Structured content stays text if it is sure to hold no secret.
-    pub fn read_upstream(&self, line: &[u8]) -> Result<Value, Unreadable> {
-        message::parse_with(line, Some(&|key, text| self.redactor.suspects(key, text)))
-    }
-
     /// Takes the secrets out of something that an upstream sent, and counts them.
     pub fn redact(&self, object: &mut Object) -> usize {
-        let cleared = object.keys().position(|key| key == VERBATIM).zip(object.shift_remove(VERBATIM));
         let mut value = Value::Object(std::mem::take(object));
         let count = self.redactor.json(&mut value);
         *object = crate::mcp::into_object(value);
-        if let Some((place, json)) = cleared {
-            object.shift_insert(place, VERBATIM.into(), json);
-        }
         count
     }
 

@@ -67,6 +67,21 @@ pub(crate) async fn stranger(db: &mut SqliteConnection) -> Result<Option<String>
     Ok(odd.or_else(|| expected.iter().find(|object| !found.contains(object))).map(|(name, _)| name.clone()))
 }
 
+/// The first index with more entries than it has rows. SQLite's own check finds a missing entry in a partial index, but
+/// not an added one, which could show one call with another's outcome.
+pub(crate) async fn padded_index(db: &mut SqliteConnection) -> Result<Option<&'static str>> {
+    for (index, rows) in
+        [("decisions", IS_DECISION), ("outcomes", IS_OUTCOME), ("events", IS_EVENT), ("times", IS_RECORD)]
+    {
+        let count = |way: &str| format!("(SELECT count(*) FROM chain {way} WHERE {rows})");
+        let differ = format!("SELECT {} <> {}", count(&format!("INDEXED BY {index}")), count("NOT INDEXED"));
+        if sqlx::query_scalar(AssertSqlSafe(differ)).fetch_one(&mut *db).await? {
+            return Ok(Some(index));
+        }
+    }
+    Ok(None)
+}
+
 /// Makes the key, the database with its first row, and a checkpoint over it, and returns that row.
 /// The caller holds the folder's lock.
 ///

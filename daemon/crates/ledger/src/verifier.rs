@@ -59,6 +59,8 @@ pub struct Report {
     pub anchors: Vec<Anchor>,
     /// Rows newer than every checkpoint. Cutting these off would not show.
     pub unanchored_rows: i64,
+    /// The ledger is too large for its indexes to be checked unasked. Lists go by them.
+    pub indexes_unchecked: bool,
 }
 
 impl Report {
@@ -67,7 +69,16 @@ impl Report {
     }
 
     pub(crate) fn of(status: Finding, row: Option<i64>, detail: String) -> Self {
-        Self { status, row, detail, rows: 0, pruned_to: None, anchors: vec![], unanchored_rows: 0 }
+        Self {
+            status,
+            row,
+            detail,
+            rows: 0,
+            pruned_to: None,
+            anchors: vec![],
+            unanchored_rows: 0,
+            indexes_unchecked: false,
+        }
     }
 }
 

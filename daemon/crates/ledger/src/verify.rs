@@ -90,11 +90,15 @@ async fn check(
         let Some(next) = next? else { break };
         chunk = next;
     }
-    let report = verifier.finish();
-    if report.is_intact() && (depth == Depth::Deep || report.rows <= SMALL) {
-        let answer: String = sqlx::query_scalar("PRAGMA integrity_check(1)").fetch_one(db).await?;
+    let mut report = verifier.finish();
+    report.indexes_unchecked = depth == Depth::Usual && report.rows > SMALL;
+    if report.is_intact() && !report.indexes_unchecked {
+        let answer: String = sqlx::query_scalar("PRAGMA integrity_check(1)").fetch_one(&mut *db).await?;
         if answer != "ok" {
             return Err(Error::Corrupt(answer));
+        }
+        if let Some(index) = schema::padded_index(db).await? {
+            return Err(Error::Corrupt(format!("the index {index} has an entry that belongs to no row")));
         }
     }
     Ok(report)

@@ -96,6 +96,9 @@ fn describe(report: &Report) -> io::Result<()> {
     if report.unanchored_rows > 0 {
         lines.push(format!("Rows newer than any checkpoint: {}.", report.unanchored_rows));
     }
+    if report.indexes_unchecked {
+        lines.push("The indexes, which lists and exports of calls go by, were not checked; --deep does that.".into());
+    }
     if report.is_intact() && report.anchors.iter().all(|anchor| anchor.local) {
         lines.push(
             "Against root, keep `hearthgate ledger checkpoint` on another machine and pass it with --checkpoint."

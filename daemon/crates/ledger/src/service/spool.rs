@@ -1,6 +1,5 @@
 //! Where rows wait while the ledger cannot be written: a file in the runtime folder, or failing that, memory.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -83,44 +82,35 @@ impl Spool {
 
     /// Chains in what waits, this instance's and any other's, and empties the spool once that is synced.
     pub async fn drain(&mut self, store: &mut Store) -> Result<()> {
-        let (path, mut filed) = (self.folder.file(&self.name), Vec::new());
+        let path = self.folder.file(&self.name);
         if path.exists() {
             let _lock = self.folder.lock().await?;
             if path.exists() {
-                self.folder.open(&self.name, File::options().read(true))?.read_to_end(&mut filed).at(&path)?;
-                chain_in(store, &filed, &[]).await?;
+                let mut lines = Vec::new();
+                self.folder.open(&self.name, File::options().read(true))?.read_to_end(&mut lines).at(&path)?;
+                chain_in(store, &lines).await?;
                 self.folder.remove(&self.name)?;
             }
         }
         if !self.held.is_empty() {
-            chain_in(store, self.held.as_bytes(), &filed).await?;
+            chain_in(store, self.held.as_bytes()).await?;
             self.held = String::new();
         }
         Ok(())
     }
 }
 
-/// A line counts once, and not at all if it is among those `chained`: core sends a row again if the ledger role died
-/// before it said that it had spooled it.
-async fn chain_in(store: &mut Store, lines: &[u8], chained: &[u8]) -> Result<()> {
+async fn chain_in(store: &mut Store, lines: &[u8]) -> Result<()> {
     let sha256 = |bytes| HashAlgorithm::Sha256.hex(&[bytes]);
     let earlier = store.last_event::<Drained>(row::SPOOL).await?;
     let done =
         earlier.filter(|earlier| lines.get(..earlier.bytes).is_some_and(|start| sha256(start) == earlier.sha256));
-    let (done, fresh) = lines.split_at(done.map_or(0, |done| done.bytes));
-    let fresh = String::from_utf8_lossy(fresh);
-    let mut seen: HashSet<_> = [chained, done].iter().flat_map(|lines| lines.split(|byte| *byte == b'\n')).collect();
+    let fresh = String::from_utf8_lossy(&lines[done.map_or(0, |done| done.bytes)..]);
     let is_whole = |line: &&str| line.ends_with('}') && serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
     // The runtime folder is not trusted with tokens or pins. The ledger never spools these.
     let reserved = [row::CREATED, row::PRUNED, row::SPOOL, Tokens::EVENT, Pins::EVENT].map(str::as_bytes);
     let is_plain = |line: &&str| row::event_name(line.as_bytes()).is_none_or(|name| !reserved.contains(&name));
-    let mut rows: Vec<String> = fresh
-        .lines()
-        .filter(is_whole)
-        .filter(is_plain)
-        .filter(|line| seen.insert(line.as_bytes()))
-        .map(Into::into)
-        .collect();
+    let mut rows: Vec<String> = fresh.lines().filter(is_whole).filter(is_plain).map(Into::into).collect();
     if !rows.is_empty() {
         rows.insert(0, row::event(row::SPOOL, Drained { rows: rows.len(), bytes: lines.len(), sha256: sha256(lines) }));
         store.append(&rows).await?;

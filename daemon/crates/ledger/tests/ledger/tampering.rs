@@ -8,6 +8,10 @@ use crate::support::*;
 
 /// Created, start, four calls of two rows, and stop.
 const ROWS: i64 = 11;
+const HOLLOW_INDEX: &str = "CREATE TABLE kept AS SELECT sql FROM sqlite_schema WHERE name = 'outcomes';
+    DROP INDEX outcomes; CREATE INDEX outcomes ON chain (substr(body, 64, 16)) WHERE seq > 4 AND seq % 2 = 0;
+    PRAGMA writable_schema = ON; UPDATE sqlite_schema SET sql = (SELECT sql FROM kept) WHERE name = 'outcomes';
+    DROP TABLE kept";
 
 async fn sample() -> (Site, Trust) {
     let site = Site::new();
@@ -98,21 +102,56 @@ async fn added_rows_are_caught_wherever_they_go() {
 #[tokio::test]
 async fn changes_that_would_hide_rows_from_a_list_are_caught() {
     let (site, _) = sample().await;
-    let hollow_index = "CREATE TABLE kept AS SELECT sql FROM sqlite_schema WHERE name = 'outcomes';
-        DROP INDEX outcomes; CREATE INDEX outcomes ON chain (substr(body, 64, 16)) WHERE seq > 4 AND seq % 2 = 0;
-        PRAGMA writable_schema = ON; UPDATE sqlite_schema SET sql = (SELECT sql FROM kept) WHERE name = 'outcomes';
-        DROP TABLE kept";
     for sql in [
         "DROP INDEX decisions",
         "DROP TABLE chain",
         "ALTER TABLE chain ADD COLUMN note",
         "ALTER TABLE chain RENAME TO old; CREATE VIEW chain AS SELECT * FROM old",
         "CREATE TRIGGER quiet BEFORE INSERT ON chain BEGIN SELECT RAISE(IGNORE); END",
-        hollow_index,
+        HOLLOW_INDEX,
     ] {
         assert_eq!(after(&site, sql).await.0, Finding::Corrupt, "{sql}");
     }
     assert_eq!(after(&site, "VACUUM; ANALYZE; REINDEX").await.0, Finding::Intact);
+}
+
+#[tokio::test]
+async fn an_entry_added_to_an_index_is_caught() {
+    let (site, _) = sample().await;
+    // A table with the index's entries and those that are `added` takes the index's place.
+    let forged = |added: &str| {
+        format!(
+            "CREATE TABLE forged (call, seq, PRIMARY KEY (call, seq)) WITHOUT ROWID;
+             INSERT INTO forged SELECT substr(body, 64, 16), seq FROM chain WHERE substr(body, 47, 1) = 'o' {added};
+             CREATE TEMP TABLE pages AS SELECT sum(rootpage) AS sum FROM sqlite_schema WHERE name IN ('forged', 'outcomes');
+             PRAGMA writable_schema = ON;
+             UPDATE sqlite_schema SET rootpage = (SELECT sum FROM pages) - rootpage WHERE name IN ('forged', 'outcomes');
+             PRAGMA writable_schema = RESET; DROP TABLE forged"
+        )
+    };
+    assert_eq!(after(&site, &forged("")).await.0, Finding::Intact);
+    for row in [ROWS - 1, ROWS] {
+        let first_call = format!("UNION SELECT substr(body, 64, 16), {row} FROM chain WHERE seq = 4");
+        assert_eq!(after(&site, &forged(&first_call)).await.0, Finding::Corrupt, "{row}");
+    }
+}
+
+#[tokio::test]
+async fn indexes_are_checked_up_to_a_size_and_beyond_it_when_asked() {
+    let site = Site::new();
+    site.fill(0).await;
+    site.fill((100_000 - 6) / 2 - 1).await;
+    let service = site.start();
+    drop(service.submit(append(decision(CallId(1), "laptop", "last", Verdict::Block), Durability::Lazy, false)));
+    service.close().await;
+    assert_eq!(site.verify().await.rows, 100_000);
+    assert_eq!(after(&site, HOLLOW_INDEX).await.0, Finding::Corrupt);
+
+    site.fill(0).await;
+    site.sql(HOLLOW_INDEX).await;
+    assert!(site.verify().await.indexes_unchecked);
+    let deep = verify_folder(&site.state(), Trust::default(), Depth::Deep, |_, _| {}).await;
+    assert_eq!(deep.unwrap().status, Finding::Corrupt);
 }
 
 #[tokio::test]
