@@ -183,8 +183,12 @@ impl Recorder {
         }
     }
 
-    /// Whether the entry is known to be in the chain. In doubt it is better there twice than not at all.
+    /// Whether the entry is known to be in the chain or the spool. In doubt it is better there twice than not at all.
     pub async fn has(&mut self, entry: &Entry) -> bool {
+        // The spool first, since another instance may be chaining it in.
+        if self.spool.has(&row::encode(entry)) {
+            return true;
+        }
         if let Some(open) = &mut self.open {
             return lookups::has(&mut open.store, entry).await.unwrap_or(false);
         }

@@ -50,6 +50,13 @@ impl Spool {
         self.folder.read(&self.name).ok().flatten().unwrap_or_default().lines().count() + self.held.lines().count()
     }
 
+    /// Whether this row waits in the file, where an earlier ledger role may have put it.
+    pub fn has(&self, body: &str) -> bool {
+        let mut lines = Vec::new();
+        let _ = self.folder.open(&self.name, File::options().read(true)).map(|mut file| file.read_to_end(&mut lines));
+        String::from_utf8_lossy(&lines).contains(&row::spooled(body))
+    }
+
     pub async fn add(&mut self, body: &str) -> Result<()> {
         let line = format!("{}\n", row::spooled(body));
         if !self.held.is_empty() || self.write(&line).await.is_err() {
