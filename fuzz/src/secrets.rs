@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use hearthgate_policy::{Policy, Redactor, contains_marker, credentials_in};
-use hearthgate_wire::json::VERBATIM;
+use hearthgate_wire::json::filter_result;
 use hearthgate_wire::message;
 use serde_json::{Value, json};
 
@@ -69,8 +69,10 @@ fn plant(value: &mut Value) {
 
 fn passes_as_text(content: &Value) -> bool {
     let line = json!({"result": {"structuredContent": content}}).to_string();
-    let read = message::parse_with(line.as_bytes(), Some(&|key, text| REDACTOR.suspects(key, text)));
-    read.is_ok_and(|read| read["result"].get(VERBATIM).is_some())
+    let Ok(mut read) = message::parse_lazily(line.as_bytes()) else { return false };
+    let (result, suspects) =
+        (read["result"].as_object_mut().unwrap(), |key: Option<&str>, text: &str| REDACTOR.suspects(key, text));
+    filter_result(result, suspects, |seen| seen.is_empty()).unwrap_or(false)
 }
 
 pub fn json(data: &[u8]) {

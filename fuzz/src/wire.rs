@@ -89,14 +89,15 @@ pub fn messages(data: &[u8]) {
 /// Passed on as text, it is accepted and read just as its tree would be.
 fn as_structured_content(data: &[u8]) {
     let line = [br#"{"jsonrpc":"2.0","id":1,"result":{"structuredContent":"#, data, b"}}"].concat();
-    let (tree, text) = (json::parse(&line), message::parse_with(&line, Some(&|_, _| false)));
-    match text.and_then(Message::try_from) {
-        Ok(Message::Response { id, answer: answer @ Ok(_) }) => {
-            let written = message::response(&id, &answer);
-            assert!(!written.contains(&b'\n') && !written.contains(&b'\r'));
-            let read_back = json::parse(&written).unwrap();
-            assert!(tree.is_err() || tree.is_ok_and(|tree| tree["result"] == read_back["result"]));
+    let read = |parse: fn(&[u8]) -> _| match Result::and_then(parse(&line), Message::try_from) {
+        Ok(Message::Response { id, answer: Ok(mut result) }) => {
+            json::filter_result(&mut result, |_, _| false, |_| ()).ok()?;
+            Some(message::response(&id, &Ok(result)))
         }
-        other => assert_eq!(other.ok(), message::parse(&line).and_then(Message::try_from).ok()),
-    }
+        _ => None,
+    };
+    let Some(written) = read(message::parse_lazily) else { return assert_eq!(read(message::parse), None) };
+    assert!(!written.contains(&b'\n') && !written.contains(&b'\r'));
+    let read_back = json::parse(&written).unwrap();
+    assert!(read(message::parse).is_none_or(|tree| json::parse(&tree).unwrap() == read_back));
 }

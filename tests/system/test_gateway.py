@@ -341,6 +341,20 @@ def test_a_secret_is_found_in_any_row_of_a_structured_reply(gate, version):
         )
 
 
+def test_a_reply_is_redacted_by_the_config_that_its_call_began_under(gate):
+    gate.configure(upstream("up"), upstream("other", env={"SERVICE_TOKEN": "plain-looking-value"}))
+    daemon, client = gate.serve(), gate.shim()
+    program = json.loads(text(client.call("up_seen")))["pid"]
+    os.kill(program, signal.SIGSTOP)
+    result = '{"jsonrpc":"2.0","id":ID,"result":{"content":[],"structuredContent":{"saw":"plain-'
+    request = client.start("up_reply", parts=[result, 'looking-value"}}}'])
+    until(lambda: len(gate.records()) == 2)
+    gate.configure(upstream("up"))
+    gate.reload(daemon)
+    os.kill(program, signal.SIGCONT)
+    assert client.reply(request)["result"]["structuredContent"]["saw"].startswith("[hearthgate:redacted:")
+
+
 def test_a_cancel_reaches_the_right_upstream_under_its_own_id(gate):
     gate.configure(upstream("up"), upstream("other", "--scheme", "other"))
     client = gate.private()

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::globs::Globs;
 use super::settings::Settings;
-use crate::mcp::{Answer, Object};
+use crate::mcp::{Answer, ErrorData, Object, json};
 
 pub struct Regime {
     pub settings: Settings,
@@ -41,7 +41,15 @@ impl Regime {
 
     pub fn redact_answer(&self, answer: &mut Answer) -> usize {
         match answer {
-            Ok(result) => self.redact(result),
+            Ok(result) => {
+                let suspects = |key: Option<&str>, text: &str| self.redactor.suspects(key, text);
+                json::filter_result(result, suspects, |result| self.redact(result)).unwrap_or_else(|error| {
+                    let problem =
+                        format!("the upstream's reply was dropped: cannot read its structured content: {error}");
+                    *answer = Err(ErrorData::internal_error(problem, None));
+                    0
+                })
+            }
             Err(error) => {
                 let message = self.redactor.text(&error.message);
                 let count = usize::from(message != error.message);

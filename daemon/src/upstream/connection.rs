@@ -16,7 +16,7 @@ use super::transport::Carrier;
 use super::{Upstream, questions};
 use crate::mcp::era::{self, Client, LoggingLevel, MODERN};
 use crate::mcp::lines::{LineReader, LineWriter};
-use crate::mcp::message::{Message, Unreadable};
+use crate::mcp::message::{self, Message, Unreadable};
 use crate::mcp::peer::{Peer, Pending};
 use crate::mcp::{ErrorData, Object, object};
 
@@ -116,8 +116,7 @@ impl Connection {
     /// Reads until the run is over, and says how that showed.
     pub async fn read(&self, upstream: &Arc<Upstream>, mut reader: LineReader) -> String {
         let reading = async {
-            let parse = |line: &[u8]| upstream.gateway.regime().read_upstream(line);
-            while let Some((json, _)) = reader.next_parsed(parse).await {
+            while let Some((json, _)) = reader.next_parsed(message::parse_lazily).await {
                 match json {
                     Ok(Value::Array(batch)) => batch.into_iter().for_each(|it| self.take(upstream, it.try_into())),
                     json => self.take(upstream, json.and_then(Message::try_from)),

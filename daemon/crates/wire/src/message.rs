@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::{self, Suspects, Writer};
+use crate::json::{self, Writer};
 use crate::{Answer, ErrorCode, ErrorData, MAX_MESSAGE_BYTES, Object, Outline, into_object};
 
 pub const CANCELLED: &str = "notifications/cancelled";
@@ -46,12 +46,17 @@ impl Unreadable {
 
 /// One line's JSON: a message, or a batch of them.
 pub fn parse(line: &[u8]) -> Result<Value, Unreadable> {
-    parse_with(line, None)
+    parse_with(line, json::parse)
 }
 
-/// With `suspects`, a result may hold [`json::VERBATIM`], and only [`response`] can write it.
-pub fn parse_with(line: &[u8], suspects: Option<Suspects>) -> Result<Value, Unreadable> {
-    json::parse_with(line, suspects).or_else(|error| {
+/// The same, except that a result's structured content is not read yet. Such a result is passed on through
+/// [`json::filter_result`], and only [`response`] can write it.
+pub fn parse_lazily(line: &[u8]) -> Result<Value, Unreadable> {
+    parse_with(line, json::parse_lazily)
+}
+
+fn parse_with(line: &[u8], parse: fn(&[u8]) -> serde_json::Result<Value>) -> Result<Value, Unreadable> {
+    parse(line).or_else(|error| {
         let mut outline = Outline::default();
         outline.feed(line);
         let error = ErrorData::parse_error(format!("cannot read the JSON: {error}"), None);

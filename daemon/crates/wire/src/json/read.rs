@@ -10,35 +10,40 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::limits::{MAX_DEPTH, MAX_VALUES, PRIVATE_KEYS};
-use super::verbatim::{self, STRUCTURED, Suspects, VERBATIM};
 use crate::Object;
 
+pub const MAX_DEPTH: usize = 100;
+/// A parsed value takes fifty times the two bytes that it can be written in.
+pub(super) const MAX_VALUES: usize = 3_000_000;
+/// Under one of these keys, serde_json would parse a string as JSON again, with no bound on the total depth.
+pub(super) const PRIVATE_KEYS: &str = "$serde_json::private::";
 /// serde_json hands over a number that fits no integer as a map with this one key.
 const NUMBER_KEY: &str = "$serde_json::private::Number";
-/// How far down the members of a response's result stand.
-const RESULT_DEPTH: usize = 2;
+pub(super) const STRUCTURED: &str = "structuredContent";
+/// Stands in a result for `structuredContent`, with its JSON as a string. No peer can send this key.
+pub(super) const VERBATIM: &str = "$serde_json::private::structuredContent";
 
 /// Parses one value, nested at most [`MAX_DEPTH`] deep. Of duplicate keys the last counts, and only it is passed on.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
-    parse_with(bytes, None)
+    parse_at(bytes, Place::Other, 0, 0)
 }
 
-/// With `suspects`, a result's structured content in which no string is suspect stays text, under [`VERBATIM`].
-pub fn parse_with(bytes: &[u8], suspects: Option<Suspects>) -> serde_json::Result<Value> {
-    let place = if suspects.is_some() { Place::Response } else { Place::Other };
-    let top = Bounded { depth: 0, place, values: &Cell::new(0), members: &RefCell::default() };
+/// The same, except that a result's structured content stays text, under [`VERBATIM`].
+pub fn parse_lazily(bytes: &[u8]) -> serde_json::Result<Value> {
+    parse_at(bytes, Place::Response, 0, 0)
+}
+
+/// A part of a message, which stands `depth` levels down beside that many other `values`.
+pub(super) fn parse_part(bytes: &[u8], depth: usize, values: usize) -> serde_json::Result<Value> {
+    parse_at(bytes, Place::Other, depth, values)
+}
+
+fn parse_at(bytes: &[u8], place: Place, depth: usize, values: usize) -> serde_json::Result<Value> {
     // Checked at once, which is faster than string by string.
-    let mut value = top.parse(str::from_utf8(bytes).map_err(Error::custom)?)?;
-    if let Some(suspects) = suspects
-        && let Some(Value::Object(result)) = value.get_mut("result")
-        && let Some(json) = crate::text(result, VERBATIM)
-        && !verbatim::may_pass(json, RESULT_DEPTH, top.values.get(), suspects)
-    {
-        let mut tree = Bounded { depth: RESULT_DEPTH, place: Place::Other, ..top }.parse(json)?;
-        let in_place = |(key, value)| if key == VERBATIM { (STRUCTURED.into(), tree.take()) } else { (key, value) };
-        *result = std::mem::take(result).into_iter().map(in_place).collect();
-    }
+    let mut source = serde_json::Deserializer::from_str(str::from_utf8(bytes).map_err(Error::custom)?);
+    let top = Bounded { depth, place, values: &Cell::new(values), members: &RefCell::default() };
+    let value = top.deserialize(&mut source)?;
+    source.end()?;
     Ok(value)
 }
 
@@ -69,13 +74,6 @@ struct Bounded<'a> {
 }
 
 impl Bounded<'_> {
-    fn parse(self, json: &str) -> serde_json::Result<Value> {
-        let mut source = serde_json::Deserializer::from_str(json);
-        let value = self.deserialize(&mut source)?;
-        source.end()?;
-        Ok(value)
-    }
-
     fn deeper<E: Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format_args!("nested deeper than the limit of {MAX_DEPTH} levels")));
@@ -88,7 +86,7 @@ impl<'de> DeserializeSeed<'de> for Bounded<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
-        if self.values.replace(self.values.get() + 1) == MAX_VALUES {
+        if self.values.replace(self.values.get() + 1) >= MAX_VALUES {
             return Err(D::Error::custom(format_args!("more values than the limit of {MAX_VALUES}")));
         }
         source.deserialize_any(self)

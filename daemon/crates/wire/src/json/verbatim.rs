@@ -3,21 +3,51 @@
 
 use std::borrow::Cow;
 
-use super::limits::{MAX_DEPTH, MAX_VALUES, PRIVATE_KEYS};
+use serde_json::Value;
 
-pub(super) const STRUCTURED: &str = "structuredContent";
-/// Stands in a result for `structuredContent`, with that object's JSON as a string. No peer can send this key.
-pub const VERBATIM: &str = "$serde_json::private::structuredContent";
+use super::read::{MAX_DEPTH, MAX_VALUES, PRIVATE_KEYS, STRUCTURED, VERBATIM, mend_surrogates, parse_part};
+use crate::Object;
 
-/// Whether a string is reason to build the tree. It is given the last key before the string, or `None` if it is a key.
-pub type Suspects<'a> = &'a dyn Fn(Option<&str>, &str) -> bool;
+/// How far down in a response the structured content stands.
+const DEPTH: usize = 2;
+/// The response itself, its version, its id and its result.
+const ENVELOPE_VALUES: usize = 4;
 
-/// Whether `json` is an object that can be passed on as it is. It is well-formed, and stands `depth` levels down, beside
-/// that many other `values`. In doubt it is not, and the parser has the last word.
-pub(super) fn may_pass(json: &str, mut depth: usize, mut values: usize, suspects: Suspects) -> bool {
+/// Runs `filter` on a result that [`parse_lazily`](crate::message::parse_lazily) may have read. It sees the structured
+/// content only if that has a string which `suspects` objects to: a value, given with the last key before it, or a key.
+pub fn filter_result<T>(
+    result: &mut Object,
+    suspects: impl Fn(Option<&str>, &str) -> bool,
+    filter: impl FnOnce(&mut Object) -> T,
+) -> serde_json::Result<T> {
+    let found = result.keys().position(|key| key == VERBATIM).zip(result.shift_remove(VERBATIM));
+    let Some((place, Value::String(json))) = found else { return Ok(filter(result)) };
+    let values = ENVELOPE_VALUES + result.values().map(count).sum::<usize>();
+    if may_pass(&json, values, suspects) {
+        let outcome = filter(result);
+        result.shift_insert(place.min(result.len()), VERBATIM.into(), json.into());
+        return Ok(outcome);
+    }
+    let parse = |json: &[u8]| parse_part(json, DEPTH, values);
+    let tree = parse(json.as_bytes()).or_else(|_| parse(&mend_surrogates(json.as_bytes())))?;
+    result.shift_insert(place, STRUCTURED.into(), tree);
+    Ok(filter(result))
+}
+
+fn count(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count).sum(),
+        Value::Object(object) => object.values().map(count).sum(),
+        _ => 0,
+    }
+}
+
+/// Whether `json`, which is well-formed and stands beside that many other `values`, is an object that can be passed on
+/// as it is. In doubt it is not, and the parser has the last word.
+fn may_pass(json: &str, mut values: usize, suspects: impl Fn(Option<&str>, &str) -> bool) -> bool {
     let bytes = json.as_bytes();
-    let (mut at, mut key) = (0, Cow::Borrowed(""));
-    let mut recent_keys = RecentKeys([const { None }; _]);
+    let (mut at, mut depth, mut key) = (0, DEPTH, Cow::Borrowed(""));
+    let mut recent_keys = RecentKeys([""; _]);
     while let Some(byte) = bytes.get(at) {
         match byte {
             b'"' => {
@@ -25,7 +55,8 @@ pub(super) fn may_pass(json: &str, mut depth: usize, mut values: usize, suspects
                 at += length;
                 if bytes[at..].trim_ascii_start().starts_with(b":") {
                     key = text;
-                    if recent_keys.note(&key) && (suspects(None, &key) || key.starts_with(PRIVATE_KEYS)) {
+                    let is_new = recent_keys.note(&json[at - length..at]);
+                    if is_new && (suspects(None, &key) || key.starts_with(PRIVATE_KEYS)) {
                         return false;
                     }
                 } else if suspects(Some(&key), &text) {
@@ -47,18 +78,13 @@ pub(super) fn may_pass(json: &str, mut depth: usize, mut values: usize, suspects
 }
 
 /// Rows repeat their keys, which need looking at only once.
-struct RecentKeys<'a>([Option<Cow<'a, str>>; 128]);
+struct RecentKeys<'a>([&'a str; 128]);
 
 impl<'a> RecentKeys<'a> {
-    /// Whether it is new, or was forgotten.
-    fn note(&mut self, key: &Cow<'a, str>) -> bool {
-        let hash = key.bytes().take(4).fold(key.len(), |hash, byte| hash * 3 + usize::from(byte));
-        let slot = &mut self.0[hash % self.0.len()];
-        let is_new = slot.as_ref() != Some(key);
-        if is_new {
-            *slot = Some(key.clone());
-        }
-        is_new
+    /// Whether this key, in its quotes, is new or was forgotten.
+    fn note(&mut self, key: &'a str) -> bool {
+        let hash = key.bytes().take(5).fold(key.len(), |hash, byte| hash * 3 + usize::from(byte));
+        std::mem::replace(&mut self.0[hash % self.0.len()], key) != key
     }
 }
 
@@ -81,7 +107,7 @@ mod tests {
     use std::cell::RefCell;
 
     use proptest::prelude::*;
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::message::{self, Message};
@@ -92,9 +118,12 @@ mod tests {
     }
 
     /// The line as it is passed on, or why it is not.
-    fn relayed(line: &str, suspects: Suspects) -> Result<String, String> {
-        match message::parse_with(line.as_bytes(), Some(suspects)).and_then(Message::try_from) {
-            Ok(Message::Response { id, answer }) => Ok(String::from_utf8(message::response(&id, &answer)).unwrap()),
+    fn relayed(line: &str, suspects: &dyn Fn(Option<&str>, &str) -> bool) -> Result<String, String> {
+        match message::parse_lazily(line.as_bytes()).and_then(Message::try_from) {
+            Ok(Message::Response { id, answer: Ok(mut result) }) => {
+                filter_result(&mut result, suspects, |_| ()).map_err(|error| error.to_string())?;
+                Ok(String::from_utf8(message::response(&id, &Ok(result))).unwrap())
+            }
             other => Err(format!("{other:?}")),
         }
     }

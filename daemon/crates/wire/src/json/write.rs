@@ -3,7 +3,7 @@
 use json_escape_simd::escape_into;
 use serde_json::Value;
 
-use super::verbatim::{STRUCTURED, VERBATIM};
+use super::read::{STRUCTURED, VERBATIM};
 
 /// The library makes room for six times its input, so long text is given to it in pieces.
 const PIECE_BYTES: usize = 16 << 10;
