@@ -1,6 +1,7 @@
 """`doctor` and `init`, as an owner uses them."""
 
 import json
+import os
 import socket
 import sqlite3
 import tomllib
@@ -39,6 +40,14 @@ def https(gate, first_day, last_day):
     (file := gate.folder / "tls.pem").write_text(pem.decode(), "utf-8-sig", newline="\r\n")
     file.chmod(0o600)
     return f'{listener()}certificate = "tls.pem"'
+
+
+def test_a_ledger_too_large_to_verify_is_not_called_intact(gate):
+    gate.run("call", "uptime", check=True)
+    os.truncate(gate.state / "ledger.db", 512 << 20)
+    assert "ledger.chain" not in doctor(gate, 0)
+    os.truncate(gate.state / "ledger.db", (512 << 20) + 1)
+    assert "too large to verify" in doctor(gate, 0)["ledger.chain"]
 
 
 def test_a_sound_set_up_raises_nothing(gate):

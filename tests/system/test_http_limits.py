@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import LEGACY, Gate, roles, text, until, upstream
+from harness import LEGACY, PATIENCE, Gate, roles, text, until, upstream
 from web import Site
 
 
@@ -68,6 +68,44 @@ def test_one_token_cannot_take_every_connection(gate: Gate) -> None:
             statuses.append(connection.recv(4096).split()[1])
         assert (statuses.count(b"404"), statuses.count(b"429")) == (512, 8)
         assert text(other.call("f_echo", text="served")) == "served"
+
+
+def test_past_the_last_connection_a_client_waits_for_one_to_close(gate: Gate) -> None:
+    site = Site(gate)
+    clients = [site.client(token=site.new_token(f"agent{number}")) for number in range(9)]
+    with contextlib.ExitStack() as stack:
+
+        def ask(client):
+            connection = stack.enter_context(site.socket())
+            connection.sendall(client.raw(client.message("no/such")))
+            return connection
+
+        for number in range(4096):
+            last = ask(clients[number % 9])
+            assert b" 404 " in last.recv(4096)
+        waiting = ask(clients[1])
+        waiting.settimeout(1)
+        with pytest.raises(TimeoutError):
+            waiting.recv(1)
+        waiting.settimeout(PATIENCE)
+        last.close()
+        assert b" 404 " in waiting.recv(4096)
+
+
+def test_an_idle_connection_and_one_that_reads_nothing_are_closed(gate: Gate) -> None:
+    site = Site(gate, upstream("f"))
+    client = site.client()
+    with site.socket() as idle, site.socket() as deaf:
+        idle.sendall(client.raw(client.message("no/such")))
+        assert b" 404 " in idle.recv(4096)
+        deaf.sendall(client.raw(client.message("tools/call", name="f_big", arguments={"size": 15 << 20})))
+        idle.settimeout(100)
+        with pytest.raises(TimeoutError):
+            idle.recv(1)
+        assert idle.recv(1) == b""
+        with pytest.raises(ConnectionResetError):
+            while deaf.recv(1 << 20):
+                pass
 
 
 def test_abandoned_sessions_make_way_and_busy_ones_do_not(gate: Gate) -> None:

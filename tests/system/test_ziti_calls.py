@@ -16,6 +16,7 @@ from fake_ziti_fixtures import refused
 from fake_ziti_owner import ALLOW_ALL, Refused
 from fake_ziti_store import data, error, page
 from fake_ziti_tls import Reply
+from harness import text
 
 FULL = '[ziti]\ntoolset = "full"\n'
 
@@ -40,6 +41,23 @@ def test_the_audit_reads_pages_and_not_pairs(controller, agent):
     audit = agent.ziti_audit()
     assert audit["read"] == {"identities": 1201, "services": 1200, "edgeRouters": 0}
     assert audit["notShown"]["no-terminator"] == 1180 and len(controller.requests) <= 20
+
+
+def test_one_check_shows_5000_findings_and_counts_the_rest(controller, agent):
+    for services, hidden in [(range(5000), None), ([5000], {"no-terminator": 1})]:
+        for number in services:
+            controller.store.add("services", name=f"s{number}")
+        audit = agent.ziti_audit(check="no-terminator")
+        assert (len(audit["findings"]), audit.get("notShown")) == (5000, hidden)
+
+
+def test_a_change_that_gets_no_answer_ends_in_an_error_that_says_so(controller, agent):
+    agent.listServices()
+    # The controller takes this lock to answer.
+    with controller.lock:
+        request = agent.client.start("createServiceEdgeRouterPolicy", name="late", semantic="AnyOf")
+        reply = agent.client.reply(request, 90)
+    assert "no answer in time" in text(reply) and reply["result"]["isError"]
 
 
 def test_a_read_backs_off_on_429_and_survives_a_dropped_connection(controller, agent):
