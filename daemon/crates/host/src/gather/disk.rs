@@ -23,18 +23,18 @@ impl<S: Sources> Inquiry<'_, S> {
         let sources = self.sources;
         let mut filesystems = ask!(sources.collector, Filesystems { path }).await?;
         for filesystem in &mut filesystems {
-            let why = match filesystem.unreadable {
-                Some(Unreadable::Denied | Unreadable::HiddenFromUs) => "this user has no access to it",
+            match filesystem.unreadable {
+                Some(Unreadable::Denied | Unreadable::HiddenFromUs) => {}
                 Some(Unreadable::Idle) => {
                     self.note([format!("{} is an idle automount, and asking would mount it", filesystem.mount)]);
                     continue;
                 }
                 _ => continue,
-            };
+            }
             let path = reach(filesystem, &filesystem.mount);
             match ask!(sources.probe, Capacity { path }).await {
                 Ok(usage) => (filesystem.usage, filesystem.unreadable) = (Some(usage), None),
-                Err(_) => self.note([format!("{} could not be measured: {why}", filesystem.mount)]),
+                Err(why) => self.note([format!("{} could not be measured: {why}", filesystem.mount)]),
             }
         }
         Ok(filesystems)

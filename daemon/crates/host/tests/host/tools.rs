@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 
-use hearthgate_host::{HostConfig, ProbeFacts, ProbeQuery, call, tools};
+use hearthgate_host::*;
 use serde_json::{Value, json};
 
 use crate::{Down, Host, assert_has};
@@ -180,4 +180,32 @@ async fn a_port_is_traced_to_its_process() {
     let blind = Host { probe_is_down: true, ..host };
     let found = blind.call("listening_ports", json!({"port": socket.local_addr().unwrap().port()})).await;
     assert_has(&found.structured["limitations"], "holders could not be checked");
+}
+
+#[tokio::test]
+async fn a_mount_that_only_the_probe_can_measure_names_the_probes_failure() {
+    struct Closed;
+
+    impl Sources for Closed {
+        async fn collector(&self, _: CollectorQuery) -> Result<CollectorFacts, String> {
+            let (mount, unreadable) = ("/closed".into(), Some(facts::Unreadable::Denied));
+            Ok(CollectorFacts::Filesystems(Ok(vec![facts::Filesystem { mount, unreadable, ..Default::default() }])))
+        }
+
+        async fn probe(&self, query: ProbeQuery) -> Result<ProbeFacts, String> {
+            Down.probe(query).await
+        }
+
+        async fn containers(&self, query: ContainersQuery) -> Result<ContainersFacts, String> {
+            Down.containers(query).await
+        }
+
+        async fn gateway(&self) -> GatewayHealth {
+            GatewayHealth::default()
+        }
+    }
+
+    let arguments = json!({"kind": "disk"});
+    let report = call("incident_report", arguments.as_object().unwrap(), &HostConfig::default(), &Closed).await;
+    assert_has(report.unwrap().structured, "/closed could not be measured: the probe is down");
 }
