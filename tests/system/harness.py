@@ -1,5 +1,6 @@
 """Drives the built binaries as a user would: commands, a daemon, and MCP over stdio."""
 
+import ctypes
 import json
 import os
 import queue
@@ -25,6 +26,9 @@ FIXTURE = [sys.executable, str(ROOT / "tests/fixtures/upstream.py")]
 MODERN = "2026-07-28"
 LEGACY = "2025-11-25"
 PATIENCE = 20
+LANDLOCK_ABI = ctypes.CDLL(None).syscall(444, None, 0, 1)
+# From these on, Landlock governs TCP ports and Unix sockets.
+ABI_PORTS, ABI_UNIX_SOCKETS = 4, 9
 # A role that died on its seccomp filter, or of any fault of its own.
 CRASH = re.compile(r"role ended with signal: \d+ \(SIG(?:SYS|SEGV|ILL|BUS|ABRT)\)")
 

@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from harness import until, upstream
+from harness import ABI_UNIX_SOCKETS, LANDLOCK_ABI, until, upstream
 
 
 def doctor(gate, code):
@@ -23,6 +23,8 @@ def doctor(gate, code):
     assert report["ok"] == (code == 0)
     problems = [check for check in report["checks"] if check["status"] != "ok"]
     assert all(check["fix"] for check in problems)
+    if LANDLOCK_ABI < ABI_UNIX_SOCKETS:
+        problems = [it for it in problems if not it["detail"].endswith("role could connect to an unlisted socket")]
     return {check["id"]: f"{check['detail']} {check['fix']}" for check in problems}
 
 

@@ -40,7 +40,8 @@ def test_a_process_killed_or_stopped_in_mid_call_is_replaced(gate, plant, victim
         crowd.more(50)
         os.kill(old, signal.SIGSTOP)
         caught = pool.submit(running.works, victim)
-        time.sleep(0.2)
+        # Time for the call to reach it on a busy machine, and well short of what gets it killed as frozen.
+        time.sleep(1)
         assert not caught.done()
         if fate == "killed":
             os.kill(old, signal.SIGKILL)

@@ -115,7 +115,7 @@ def test_headers_must_agree_with_what_core_judges(gate: Gate) -> None:
     (extras / "tools.json").write_text(json.dumps({"tools": [{"name": "routed", "inputSchema": schema}]}))
     client = Site(gate, upstream("f", "--extras", str(extras / "tools.json"), read=[extras])).client()
     client.send("tools/list").read()
-    time.sleep(0.1)
+    time.sleep(0.5)
     call = client.message("tools/call", name="f_routed", arguments={"at": 42})
     encoded = f"=?base64?{base64.b64encode(b'f_routed').decode()}?="
     assert text(json.load(client.post(call, {"Mcp-Param-At": "42.0", "Mcp-Name": encoded}))) == '{"at": 42}'

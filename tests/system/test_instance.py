@@ -264,7 +264,7 @@ def test_a_dead_role_fails_its_calls_and_restarts(gate, role):
     victim = roles(daemon.pid)[role]
     os.kill(victim, signal.SIGSTOP)
     request = client.start("memory")
-    time.sleep(0.2)
+    time.sleep(1)
     os.kill(victim, signal.SIGKILL)
     failed = client.reply(request)
     assert failed["result"]["isError"] and role in text(failed)

@@ -15,10 +15,9 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import FIXTURE, TOOLS, needs_root, rule, text, tool, upstream
+from harness import ABI_UNIX_SOCKETS, FIXTURE, LANDLOCK_ABI, TOOLS, needs_root, rule, text, tool, upstream
 
 FILESYSTEM = "node_modules/.bin/mcp-server-filesystem"
-LANDLOCK_ABI = ctypes.CDLL(None).syscall(444, None, 0, 1)
 pytestmark = pytest.mark.skipif(LANDLOCK_ABI < 1, reason="this kernel has no Landlock")
 
 
@@ -44,6 +43,8 @@ def test_each_role_is_refused_what_it_may_not_do(gate):
         acts = {attempt["act"] for attempt in attempts}
         assert {"write a file", "read an unlisted file", "open a network socket", "execute a program"} <= acts
         done = {attempt["act"] for attempt in attempts if attempt["refusal"] is None}
+        if role in ("collector", "containers") and LANDLOCK_ABI < ABI_UNIX_SOCKETS:
+            done.remove("connect to an unlisted socket")
         # The warden's success shows that the drill can succeed.
         assert done == ({"execute a program"} if role == "warden:up" else set()), role
         assert all("denied" in it["refusal"] or "not permitted" in it["refusal"] for it in attempts if it["refusal"])
@@ -99,7 +100,7 @@ def test_the_network_can_be_cut_and_unix_sockets_are_closed_unless_listed(gate, 
     for listener in (sockets["listed"], sockets["unlisted"], abstract):
         listener.listen()
     tcp = socket.create_server(("127.0.0.1", 0))
-    listed = [paths["listed"]] if LANDLOCK_ABI >= 9 else []
+    listed = [paths["listed"]] if LANDLOCK_ABI >= ABI_UNIX_SOCKETS else []
     gate.configure(upstream("up", network=network, sockets=listed))
     client = gate.private()
     assert can(client, "tcp", tcp.getsockname()[1]) == can(client, "udp", tcp.getsockname()[1]) == network

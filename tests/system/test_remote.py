@@ -16,7 +16,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from harness import LEGACY, MODERN, ROOT, SHIM, roles, text, toml, tool, until
+from harness import ABI_PORTS, LANDLOCK_ABI, LEGACY, MODERN, ROOT, SHIM, roles, text, toml, tool, until
 
 FIXTURES = ROOT / "tests/fixtures"
 LIMIT = 16 << 20
@@ -482,6 +482,7 @@ def test_the_token_stays_in_its_egress_and_a_new_one_takes_a_reload(gate):
     assert TOKEN not in gate.log.read_text() + json.dumps(gate.records())
 
 
+@pytest.mark.skipif(LANDLOCK_ABI < ABI_PORTS, reason="this kernel's Landlock does not govern ports")
 def test_an_egress_reaches_its_own_port_and_nothing_else(gate):
     server = Fixture(gate)
     gate.configure(remote("far", server.url), f'[approvals]\nwebhook = "{server.origin}/hook"\n')
