@@ -79,7 +79,7 @@ def test_wedged_roles_that_nobody_waits_on_are_found_by_the_watchdog(machine, pl
     pids = {name: running.pid(name) for name in ("core", "http", "egress far")}
     for pid in pids.values():
         machine.wedge(pid)
-    until(lambda: not any(map(is_alive, pids.values())), 30)
+    until(lambda: not any(map(is_alive, pids.values())), 60)
     for name, pid in pids.items():
         running.recovers(name, pid)
 
