@@ -30,6 +30,13 @@ pub enum Error {
     Refused(String),
 }
 
+impl Error {
+    /// SQLite trusts the order of a page's rows. A reader that goes on from the last would come back to the same ones.
+    pub(crate) fn out_of_order() -> Self {
+        Self::Corrupt("its rows are out of order".into())
+    }
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         const CORRUPT: i32 = 11;

@@ -8,7 +8,7 @@ use sqlx::AssertSqlSafe;
 
 use crate::schema::{BLOCK_BITS, IS_DECISION, IS_OUTCOME, IS_RECORD, OUTCOME_CALL, TIME, TOPIC};
 use crate::store::Store;
-use crate::{Record, Result, Verdict, row};
+use crate::{Error, Record, Result, Verdict, row};
 
 /// The most records fetched at once.
 pub(crate) const PAGE_LIMIT: usize = 1000;
@@ -150,7 +150,8 @@ impl Store {
             .bind(filter.verdict.map(Verdict::as_str))
             .fetch_one(&mut self.db)
             .await?;
-        Ok(serde_json::from_str(&list)?)
+        let numbers: Vec<i64> = serde_json::from_str(&list)?;
+        if numbers.iter().all(|number| rows.contains(number)) { Ok(numbers) } else { Err(Error::out_of_order()) }
     }
 
     /// The records at these rows that are within the filter's times, oldest first.

@@ -289,6 +289,9 @@ impl Chunk {
              FROM (SELECT seq, hash, body FROM chain WHERE seq >= ? ORDER BY seq LIMIT 1024)",
         );
         let (last, packed): (Option<i64>, Option<Vec<u8>>) = query.bind(from).fetch_one(db).await?;
+        if last.is_some_and(|last| last < from) {
+            return Err(Error::out_of_order());
+        }
         Ok(Self { packed: packed.unwrap_or_default(), next: last.and_then(|last| last.checked_add(1)) })
     }
 

@@ -137,6 +137,31 @@ async fn an_entry_added_to_an_index_is_caught() {
 }
 
 #[tokio::test]
+async fn rows_out_of_order_in_the_file_keep_no_reader_going_round() {
+    let (site, _) = sample().await;
+    let file = site.state().join("ledger.db");
+    let whole = fs::read(&file).unwrap();
+    // In a cell, the row's number comes before a header of six bytes and the body.
+    let numbers = (7..whole.len()).filter(|at| whole[*at..].starts_with(br#"{"time":""#)).map(|at| at - 7);
+    let numbers: Vec<_> = numbers.filter(|at| (2..=ROWS).contains(&whole[*at].into()) && whole[at + 1] == 6).collect();
+    assert!(numbers.len() >= ROWS as usize - 1);
+    for (at, number) in numbers.into_iter().flat_map(|at| (0..=ROWS as u8).map(move |number| (at, number))) {
+        let mut changed = whole.clone();
+        changed[at] = number;
+        fs::write(&file, changed).unwrap();
+        let Ok(mut ledger) = Ledger::open(&site.state()).await else { continue };
+        let filter = Filter::default();
+        let reading = async {
+            let _ = ledger.export_chain(&mut std::io::sink()).await;
+            let _ = ledger.export(&filter, Format::Jsonl, &mut std::io::sink()).await;
+            let _ = ledger.list(&Query { filter, limit: usize::MAX, ..Query::default() }).await;
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(20), reading).await.unwrap();
+        ledger.close().await;
+    }
+}
+
+#[tokio::test]
 async fn indexes_are_checked_up_to_a_size_and_beyond_it_when_asked() {
     let site = Site::new();
     site.fill(0).await;
