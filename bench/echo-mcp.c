@@ -1,7 +1,7 @@
 /* Minimal stdio MCP server for latency baselines. Two tools return their `text`:
  * `echo` is marked read-only, `store` is not.
  * Newline-delimited JSON-RPC. Values are copied as raw JSON spans, never decoded.
- * `table` returns its `rows`, or else 10,000 of its own, as structured content.
+ * `table` returns its `rows`, or else 10,000 of its own, as structured content; with `suspect`, a secret's name too.
  * An argument N adds N tools that do nothing.
  * Not a validator. Build: gcc -O2 -o echo-mcp echo-mcp.c */
 #define _GNU_SOURCE
@@ -46,7 +46,8 @@ int main(int argc,char **argv){ int more=argc>1?atoi(argv[1]):0; char *l=0; size
     if(is(me,"tools/call")){ int table=is(get(pa,"name"),"table");
       span t=get(get(pa,"arguments"),table?"rows":"text");
       if(table&&!t.p)t=own_rows();
-      if(table)printf("\"result\":{\"content\":[],\"structuredContent\":{\"rows\":%.*s}}",t.n,t.p);
+      if(table)printf("\"result\":{\"content\":[],\"structuredContent\":{\"rows\":%.*s%s}}",t.n,t.p,
+        get(get(pa,"arguments"),"suspect").p?",\"password\":null":"");
       else if(!is(get(pa,"name"),"echo")&&!is(get(pa,"name"),"store"))fputs("\"error\":{\"code\":-32602,\"message\":\"Unknown tool\"}",stdout);
       else if(!t.p||*t.p!='"')fputs("\"result\":{\"content\":[{\"type\":\"text\",\"text\":\"text must be a string\"}],\"isError\":true}",stdout);
       else printf("\"result\":{\"content\":[{\"type\":\"text\",\"text\":%.*s}],\"isError\":false}",t.n,t.p);

@@ -44,6 +44,8 @@ def calls(rig: Rig) -> None:
     # mcp-firewall takes it for a prompt injection.
     rig.compare("`wrap`, 1 MB of source code", "echo", source_code(), wrap)
     rig.compare("`wrap`, a reply of 10,000 structured rows", "table", {"count": 10_000}, wrap, firewall)
+    suspect = {"count": 10_000, "suspect": True}
+    rig.compare("`wrap`, that reply with a key named `password` at its end", "table", suspect, wrap, firewall)
     rig.compare("`wrap`, those rows both ways", "table", ROWS, wrap, firewall)
     rig.compare("`wrap`, a client of revision 2026-07-28, 32 B", "echo", SMALL, partial(wrap, modern=True))
     run = partial(Stdio, rig.hearthgate("run", rig.upstream(), "run"))
