@@ -53,7 +53,7 @@ def until(check: Callable[[], T | None], seconds: float = PATIENCE) -> T:
     return value
 
 
-def proc(pid: int | str, name: str) -> str:
+def proc(pid: int, name: str) -> str:
     """A file of a process or thread, which is empty once that has ended. Any may end between a listing and a look."""
     try:
         return Path(f"/proc/{pid}/{name}").read_text(errors="replace")

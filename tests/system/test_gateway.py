@@ -396,7 +396,9 @@ def test_a_frozen_upstream_times_out_delays_no_other_and_is_replaced(gate):
     assert text(client.call("other_echo", text="x")) == "x" and client.inbox == []
     assert all("timed out" in text(client.reply(request)) for request in stuck)
     until(lambda: not is_alive(frozen))
-    until(lambda: text(client.call("up_echo", text="back")) == "back")
+    # A slow machine may take longer than the upstream's timeout to start it.
+    said = until(lambda: "still starting" not in (said := text(client.call("up_echo", text="back"))) and said)
+    assert said == "back"
 
 
 def test_a_changed_definition_is_withheld_until_it_is_accepted(gate):
